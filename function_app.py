@@ -1,1 +1,1 @@
-from forewarn_control.functions import app as app
+from forewarn_control.hosts.functions import app as app

@@ -10,9 +10,9 @@ from typing import Final
 
 from benchmarks.figures import Figure, at_most
 from benchmarks.pictures import vm_in
-from forewarn_control.store.counting import CountingStore, Counts
-from forewarn_control.store.model import Table
-from forewarn_control.tables.groups import partition_of
+from forewarn_control.storage.counting import CountingStore, Counts
+from forewarn_control.storage.model import Table
+from forewarn_control.storage.rows.groups import partition_of
 from forewarn_protocol.steps import Step
 from forewarn_sim.azure.feed import Quirks
 from forewarn_sim.virtual.checker import Violation

@@ -9,7 +9,7 @@ from typing import Final
 from benchmarks.burst import burst
 from benchmarks.figures import Figure, at_most
 from benchmarks.storage import IdleFleet
-from forewarn_control.policy.timings import Timings
+from forewarn_control.core.timings import Timings
 
 MONTH_S: Final = 730 * 3600
 USD_PER_EXECUTION: Final = 0.40 / 1e6

@@ -15,17 +15,18 @@ from typing import Final
 
 from benchmarks.figures import Figure, at_most
 from benchmarks.pictures import AGENT, GROUP_VMS, facts_of, vm_in
-from forewarn_control.local import LocalDirectory, LocalGate
-from forewarn_control.plane import ControlPlane
-from forewarn_control.policies import apply_policy
-from forewarn_control.policy.state import Record
-from forewarn_control.server import listen, local_app, loopback_server
-from forewarn_control.store.counting import CountingStore, Counts
-from forewarn_control.store.limits import LimitedStore
-from forewarn_control.store.sqlite import SqliteStore
-from forewarn_control.sweep import sweep
-from forewarn_control.sync import handle_sync
-from forewarn_control.tables.history import file_records
+from forewarn_contract.records import Record
+from forewarn_contract.web.loopback import listen, loopback_server
+from forewarn_control.hosts.server import local_app
+from forewarn_control.identity.local import LocalDirectory, LocalGate
+from forewarn_control.services.plane import ControlPlane
+from forewarn_control.services.policies import apply_policy
+from forewarn_control.services.sweep import sweep
+from forewarn_control.services.sync import handle_sync
+from forewarn_control.storage.backends.sqlite import SqliteStore
+from forewarn_control.storage.counting import CountingStore, Counts
+from forewarn_control.storage.limits import LimitedStore
+from forewarn_control.storage.rows.history import file_records
 from forewarn_protocol.steps import Step
 from forewarn_protocol.sync import Mark, Picture, SyncRequest
 from forewarn_sim.virtual.clock import DAY

@@ -26,7 +26,12 @@ def build(work: Path, out: Path, machine: str = AZURE_MACHINE) -> Path:
     tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in GLIBC_MINORS)]
     platforms = [f"--platform={tag}_{machine}" for tag in tags]
     contents.install(packages, requirements, *platforms, python=python)
-    contents.copy_packages(packages, "protocol/forewarn_protocol", "function_app/forewarn_control")
+    contents.copy_packages(
+        packages,
+        "protocol/forewarn_protocol",
+        "contract/forewarn_contract",
+        "function_app/forewarn_control",
+    )
     for name in ("function_app.py", "host.json"):
         shutil.copy(tools.ROOT / name, work)
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from forewarn_agent.config import Config, load_config
-from forewarn_control.api.intake import parse_sync
-from forewarn_control.policy.document import Settings, parse_policy
-from forewarn_control.policy.reasons import AlertKind
-from forewarn_control.sync import handle_sync
+from forewarn_agent.config.loading import Config, load_config
+from forewarn_contract.alerts import AlertKind
+from forewarn_contract.policy.document import PolicyKeys, parse_policy
+from forewarn_control.http.intake import parse_sync
+from forewarn_control.services.sync import handle_sync
 from forewarn_protocol.steps import Step
 from tests.support.group import CALLER, World
 
@@ -69,7 +69,7 @@ def test_links_lead_somewhere(page):
     [
         (list(AlertKind), "on-call.md"),
         ([step for name, step in vars(Step).items() if name.isupper()], "protocol.md"),
-        (list(Settings.model_fields), "policy.md"),
+        (list(PolicyKeys.model_fields), "policy.md"),
     ],
     ids=["alerts", "steps", "policy keys"],
 )

@@ -1,5 +1,5 @@
 import sys
 
-from forewarn_agent.cli import main
+from forewarn_agent.commands.cli import main
 
 sys.exit(main())

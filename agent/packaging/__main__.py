@@ -5,6 +5,6 @@ Setting PYTHONPATH would do that too, but every hook would inherit it.
 
 import sys
 
-from forewarn_agent.cli import main
+from forewarn_agent.commands.cli import main
 
 sys.exit(main())

@@ -14,11 +14,11 @@ from forewarn_cli.commands.history import explain, history
 from forewarn_cli.commands.overrides import approve, forget, hold, release
 from forewarn_cli.commands.status import status
 from forewarn_cli.dashboard import dashboard
-from forewarn_cli.demo import demo
 from forewarn_cli.failures import reported
+from forewarn_cli.local.demo import demo
+from forewarn_cli.local.serve import serve
+from forewarn_cli.local.simulate import simulate
 from forewarn_cli.scaleset.commands import doctor, protect, scale_in, unprotect
-from forewarn_cli.serve import serve
-from forewarn_cli.simulate import simulate
 from forewarn_protocol import __version__
 
 Command = Callable[..., None]

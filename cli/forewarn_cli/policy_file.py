@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Final
 
 from forewarn_cli.failures import BadInput, cause_of
-from forewarn_control.policy.document import (
+from forewarn_contract.policy.document import (
     MAX_POLICY_BYTES,
     PolicyError,
     parse_policy,

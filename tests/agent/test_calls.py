@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from forewarn_agent.config import load_config
-from forewarn_agent.control import ControlPlane
+from forewarn_agent.adapters.control_plane import ControlLink
+from forewarn_agent.adapters.imds import Imds
+from forewarn_agent.config.loading import load_config
 from forewarn_agent.errors import CallFailed
-from forewarn_agent.imds import Imds
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.azure.imds import FakeImds, Route, Token
 from forewarn_sim.azure.serving import LoopbackServer, Response
@@ -19,7 +19,7 @@ from tests.support.waiting import eventually
 def client(rig, monkeypatch):
     for name, value in rig.environment.items():
         monkeypatch.setenv(name, value)
-    return ControlPlane(load_config(rig.machine.config_file), Imds(rig.endpoint.url))
+    return ControlLink(load_config(rig.machine.config_file), Imds(rig.endpoint.url))
 
 
 def issue_tokens(rig, life_s=3600):

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from forewarn_agent import local
-from forewarn_agent.cli import main
+from forewarn_agent.commands import local
+from forewarn_agent.commands.cli import main
 from forewarn_protocol import __version__
 from forewarn_sim.azure.imds import Route, Token, TokenRefused
 from forewarn_sim.azure.serving import Response, reserve_port

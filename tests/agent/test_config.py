@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from forewarn_agent.cli import main
-from forewarn_agent.config import load_config
+from forewarn_agent.commands.cli import main
+from forewarn_agent.config.loading import load_config
 from forewarn_agent.errors import ConfigError
 from forewarn_agent.system import system
 from forewarn_agent.system.sddl import other_writer

@@ -4,7 +4,7 @@ import sys
 import psutil
 import pytest
 
-from forewarn_agent.hooks import Hooks
+from forewarn_agent.adapters.hooks import Hooks
 from forewarn_agent.lifecycle import RunHook
 from tests.agent.rig import script
 from tests.support.processes import is_dead

@@ -19,7 +19,9 @@ from tests.support.waiting import eventually
 
 AGENT_WITH_A_STUCK_POLL = """
 import sys, threading
-from forewarn_agent import cli, imds, poller
+from forewarn_agent.adapters import imds
+from forewarn_agent.commands import cli
+from forewarn_agent.daemon import poller
 poller.STALL_S = poller.FIRST_REPLY_TIMEOUT_S = 0
 imds.Imds.poll = lambda *_: threading.Event().wait()
 cli.main(sys.argv[sys.argv.index("run"):])

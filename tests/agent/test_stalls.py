@@ -10,8 +10,9 @@ from tests.support.waiting import eventually
 
 AGENT_ON_A_DISK_THAT_STALLS = """
 import os, sys, time
-from forewarn_agent import cli, driver
-driver.SAVE_WAIT_S = float(sys.argv[2])
+from forewarn_agent.commands import cli
+from forewarn_agent.daemon import executor
+executor.SAVE_WAIT_S = float(sys.argv[2])
 def fsync(descriptor):
     while os.path.exists(sys.argv[1]):
         time.sleep(0.01)

@@ -1,7 +1,7 @@
 import stat
 
+from forewarn_agent.adapters.state_dir import Request, StateDir
 from forewarn_agent.lifecycle import Saved
-from forewarn_agent.state_dir import Request, StateDir
 from tests.agent.story import VM
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import requests
 
-from forewarn_control.store.model import EVERYTHING, Table
-from forewarn_control.store.tables import TableStore
+from forewarn_control.storage.backends.table_storage import TableStore
+from forewarn_control.storage.model import EVERYTHING, Table
 from forewarn_sim.azure.arm import FakeArm
 from forewarn_sim.azure.arm_model import Identity, new_guid
 from forewarn_sim.azure.entra import TOKEN_LIFE_S, FakeEntra

@@ -1,10 +1,10 @@
 """Directories on one store and one fake ARM, as the Function app's instances are."""
 
-from forewarn_control.access import Caller
-from forewarn_control.arm_directory import ArmDirectory
-from forewarn_control.store.counting import CountingStore
-from forewarn_control.store.limits import LimitedStore
-from forewarn_control.store.sqlite import SqliteStore
+from forewarn_control.identity.access import Caller
+from forewarn_control.identity.arm import ArmDirectory
+from forewarn_control.storage.backends.sqlite import SqliteStore
+from forewarn_control.storage.counting import CountingStore
+from forewarn_control.storage.limits import LimitedStore
 from forewarn_sim.azure.arm_calls import ArmError
 from forewarn_sim.azure.arm_model import Identity
 from tests.support.arm import NamedCredential, facts

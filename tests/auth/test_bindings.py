@@ -10,19 +10,14 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 
-from forewarn_control.access import Caller
-from forewarn_control.arm_directory import refusals
-from forewarn_control.arm_directory.binding import PARTITION
-from forewarn_control.arm_directory.directory import (
-    LEASE_S,
-    MAX_AGE_S,
-    REFRESH_S,
-    STALE_RECHECK_S,
-)
-from forewarn_control.arm_directory.reader import PAUSE_ALL_S, PAUSE_S, SET_REREAD_S
-from forewarn_control.errors import Forbidden, Unavailable
-from forewarn_control.policy.state import Presence
-from forewarn_control.store.model import Put, Span, Table
+from forewarn_contract.refusals import Forbidden, Unavailable
+from forewarn_control.core.state import Presence
+from forewarn_control.identity.access import Caller
+from forewarn_control.identity.arm import refusals
+from forewarn_control.identity.arm.directory import LEASE_S, MAX_AGE_S, REFRESH_S, STALE_RECHECK_S
+from forewarn_control.identity.arm.reader import PAUSE_ALL_S, PAUSE_S, SET_REREAD_S
+from forewarn_control.storage.model import Put, Span, Table
+from forewarn_control.storage.rows.bindings import PARTITION
 from forewarn_sim.azure.arm import DROPPED
 from forewarn_sim.azure.arm_calls import ArmError
 from forewarn_sim.azure.arm_model import Identity, new_guid

@@ -10,8 +10,8 @@ from uuid import uuid4
 
 import pytest
 
-from forewarn_control.policy.timings import Timings
-from forewarn_control.settings import SETTING_NAMES
+from forewarn_control.core.timings import Timings
+from forewarn_control.hosts.settings import SETTING_NAMES
 from forewarn_protocol.events import Event
 from forewarn_protocol.sync import SYNC_PATH, AgentFacts, EventReport, Mark, Picture, SyncRequest
 from forewarn_sim.azure.arm_calls import ArmError
@@ -275,7 +275,7 @@ def test_the_sweep_sends_an_alert_to_the_receiver_in_an_app_setting(cloud, app, 
 def test_loading_declares_both_functions_with_no_network_call_and_no_local_trust(cloud):
     loaded = json.loads(load_app(cloud.environment).stdout)
     assert loaded["sockets"] == []
-    assert "forewarn_control.local" not in loaded["modules"]
+    assert "forewarn_control.identity.local" not in loaded["modules"]
     assert loaded["bindings"].keys() == {"http_app_func", "sweep"}
     assert loaded["bindings"]["http_app_func"]["authLevel"] == "ANONYMOUS"
     assert loaded["bindings"]["sweep"]["schedule"] == f"*/{Timings().sweep_s} * * * * *"

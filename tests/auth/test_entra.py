@@ -7,9 +7,9 @@ import jwt
 import pytest
 from jwt.utils import base64url_encode
 
-from forewarn_control.access import Caller
-from forewarn_control.entra import KEYS_REFETCH_S, KEYS_REFRESH_S, KEYS_RETRY_S, EntraGate
-from forewarn_control.errors import Unauthenticated, Unavailable
+from forewarn_contract.refusals import Unauthenticated, Unavailable
+from forewarn_control.identity.access import Caller
+from forewarn_control.identity.entra import KEYS_REFETCH_S, KEYS_REFRESH_S, KEYS_RETRY_S, EntraGate
 from forewarn_sim.azure.serving import Response
 from tests.auth.bad_tokens import BAD_TOKENS, OTHER
 

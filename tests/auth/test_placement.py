@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from forewarn_control.access import Caller
-from forewarn_control.arm_directory.directory import REFRESH_S
-from forewarn_control.arm_directory.reader import SET_REREAD_S
-from forewarn_control.arm_directory.refusals import REMEMBERED_S
-from forewarn_control.errors import Forbidden
-from forewarn_control.policy.state import Placement
+from forewarn_contract.refusals import Forbidden
+from forewarn_control.core.state import Placement
+from forewarn_control.identity.access import Caller
+from forewarn_control.identity.arm.directory import REFRESH_S
+from forewarn_control.identity.arm.reader import SET_REREAD_S
+from forewarn_control.identity.arm.refusals import REMEMBERED_S
 from forewarn_sim.azure.arm_model import Identity, new_guid
 from tests.auth.directory_rig import AGENT, IDENTITY, KINDS, STRANGER
 from tests.support.arm import facts

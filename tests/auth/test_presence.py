@@ -2,14 +2,14 @@
 
 import pytest
 
-from forewarn_control.arm_directory.presence import (
+from forewarn_control.core.state import Presence
+from forewarn_control.identity.arm.presence import (
     CALLS_PER_SWEEP,
     LONGEST_REST_S,
     PARALLEL_CALLS,
     SWEEP_S,
     TIME_PER_SWEEP_S,
 )
-from forewarn_control.policy.state import Presence
 from forewarn_sim.azure.arm import DROPPED
 from forewarn_sim.azure.arm_model import new_guid
 from tests.support.arm import facts

@@ -1,6 +1,6 @@
 import pytest
 
-from forewarn_control.settings import SETTING_NAMES, Settings, SettingsError
+from forewarn_control.hosts.settings import SETTING_NAMES, AppSettings, SettingsError
 
 GUID = "0a0b0c0d-0000-4000-8000-000000000001"
 REQUIRED = {
@@ -14,14 +14,14 @@ REQUIRED = {
 
 def test_every_missing_setting_is_named_at_once():
     with pytest.raises(SettingsError) as caught:
-        Settings.read({"FOREWARN_TENANT_ID": " "})
+        AppSettings.read({"FOREWARN_TENANT_ID": " "})
     assert {name for name in SETTING_NAMES if f"{name} is not set" in str(caught.value)} == {
         *REQUIRED
     }
 
 
 def test_the_defaults_are_the_public_cloud_with_no_write_role():
-    settings = Settings.read(REQUIRED)
+    settings = AppSettings.read(REQUIRED)
     assert settings.authority_url == "https://login.microsoftonline.com"
     assert settings.arm_url == "https://management.azure.com"
     assert (settings.history_days, settings.protection) == (400, False)
@@ -33,7 +33,7 @@ def test_values_may_be_spelt_as_bicep_and_people_spell_them():
         "FOREWARN_ARM_URL": "https://management.usgovcloudapi.net/",
         "FOREWARN_PROTECTION": "True",
     }
-    settings = Settings.read(REQUIRED | spelt)
+    settings = AppSettings.read(REQUIRED | spelt)
     assert settings.tenant_id == GUID
     assert settings.arm_url == "https://management.usgovcloudapi.net"
     assert settings.protection
@@ -54,6 +54,6 @@ def test_values_may_be_spelt_as_bicep_and_people_spell_them():
 )
 def test_a_bad_value_is_named_but_not_quoted(name, value):
     with pytest.raises(SettingsError, match=name) as caught:
-        Settings.read(REQUIRED | {name: value})
+        AppSettings.read(REQUIRED | {name: value})
     assert value not in str(caught.value)
     assert "secret" not in str(caught.value)

@@ -5,8 +5,8 @@ import pytest
 from benchmarks import cost, storage
 from benchmarks.burst import PARTITION_ROWS_PER_S, burst
 from benchmarks.cost import MONTH_S, Work, bill
-from forewarn_control.store.sqlite import SqliteStore
-from forewarn_control.tables.groups import TICKET
+from forewarn_control.storage.backends.sqlite import SqliteStore
+from forewarn_control.storage.rows.groups import EVENT
 from tests.support.group import World
 
 
@@ -65,7 +65,7 @@ def test_a_pass_of_several_transactions_frees_each_slot_before_it_fills_it():
         def transact(self, table, partition, writes):
             etags = super().transact(table, partition, writes)
             if len(writes) > 2:
-                tickets = TICKET.in_group(self, "prod/web")
+                tickets = EVENT.in_group(self, "prod/web")
                 held.append(sum(len(each.value.holders) for each in tickets))
             return etags
 

@@ -5,9 +5,9 @@ from urllib.parse import parse_qs
 
 import pytest
 
-from forewarn_cli.client import ControlClient
-from forewarn_control.entra import EntraGate
-from forewarn_control.local import LocalGate
+from forewarn_cli.client.control import ControlClient
+from forewarn_control.identity.entra import EntraGate
+from forewarn_control.identity.local import LocalGate
 from forewarn_sim.azure.entra import FakeEntra
 from forewarn_sim.azure.serving import Authority, LoopbackServer, Response
 from tests.cli.rig import HOSTILE, Cli

@@ -9,9 +9,10 @@ from rich.text import Text
 from typer.main import get_command
 
 from forewarn_cli.app import app
-from forewarn_cli.client import ControlClient
+from forewarn_cli.client.control import ControlClient
 from forewarn_cli.output import stdout
-from forewarn_control.policy.reasons import AlertKind, Reason
+from forewarn_contract.alerts import AlertKind
+from forewarn_contract.reasons import Reason
 from forewarn_protocol import __version__
 from tests.cli.rig import HOSTILE, flat
 

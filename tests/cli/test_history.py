@@ -8,8 +8,8 @@ import pytest
 from forewarn_cli.commands import history
 from forewarn_cli.failures import BadInput
 from forewarn_cli.times import read_time
-from forewarn_control.errors import Unavailable
-from forewarn_control.views.history import search_history
+from forewarn_contract.refusals import Unavailable
+from forewarn_control.services.queries.history import search_history
 from tests.cli.rig import HOSTILE, announce, busy_fleet, flat, note
 
 DAY_S = 86400
@@ -93,7 +93,7 @@ def test_an_export_that_breaks_off_prints_nothing(cli, numbered, monkeypatch, op
             raise Unavailable("storage_failed", "Storage failed.")
         return search_history(plane, query)
 
-    monkeypatch.setattr("forewarn_control.api.operators.search_history", first_page_only)
+    monkeypatch.setattr("forewarn_control.http.operators.search_history", first_page_only)
     assert cli.error("history", option) == "Error: Storage failed."
 
 

@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from forewarn_control.api import operators
-from forewarn_control.policies import plan_policy
+from forewarn_control.http import operators
+from forewarn_control.services.policies import plan_policy
 from forewarn_sim.azure.serving import LoopbackServer, Response
 from tests.cli.rig import flat
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from forewarn_control import server
+from forewarn_control.hosts import server
 from forewarn_sim.azure.serving import LoopbackServer, Response
 from tests.cli.rig import FOREWARN, Cli
 

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from forewarn_control.alerting.dispatch import Dispatcher
-from forewarn_control.protection import ledger
-from forewarn_control.protection.guard import Guard, Lease
-from forewarn_control.protection.level import Level
+from forewarn_contract.protection import Level
+from forewarn_control.core.protection import Guard, Lease
+from forewarn_control.services.alerting.dispatch import Dispatcher
+from forewarn_control.services.protection import ledger
 from forewarn_protocol.sync import Drain, Phase
 from tests.cli.rig import HOSTILE, announce, busy_fleet, flat
 

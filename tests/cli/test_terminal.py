@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from forewarn_control.api import operators
-from forewarn_control.errors import Unavailable
+from forewarn_contract.refusals import Unavailable
+from forewarn_control.http import operators
 from tests.cli.rig import FOREWARN, busy_fleet, note
 from tests.support.waiting import eventually
 

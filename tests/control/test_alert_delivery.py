@@ -3,8 +3,8 @@ import logging
 
 import pytest
 
-from forewarn_control.alerting.dispatch import MAX_FAILURES, Dispatcher
-from forewarn_control.passes import run_pass
+from forewarn_control.services.alerting.dispatch import MAX_FAILURES, Dispatcher
+from forewarn_control.services.passes import run_pass
 from forewarn_sim.azure.serving import LoopbackServer, Response
 from tests.support.group import World
 

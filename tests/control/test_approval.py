@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from forewarn_control.holds import place_hold
+from forewarn_control.services.holds import place_hold
 from forewarn_protocol.events import Terms
 from forewarn_protocol.sync import Drain, Phase
 from tests.support.group import World

@@ -2,9 +2,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from forewarn_control.errors import NotFound
-from forewarn_control.views.explain import explain_event
-from forewarn_control.views.history import HistoryQuery, search_history
+from forewarn_contract.refusals import NotFound
+from forewarn_contract.requests import HistoryQuery
+from forewarn_control.services.queries.explain import explain_event
+from forewarn_control.services.queries.history import search_history
 from forewarn_protocol.sync import EventReport
 from tests.support.group import World
 
@@ -87,7 +88,7 @@ def test_a_full_journal_of_the_longest_escaped_messages_is_stored(store):
 
 
 def test_a_start_of_an_id_that_many_events_share_misses_none_of_their_records(monkeypatch):
-    monkeypatch.setattr("forewarn_control.views.history.MAX_RECORDS_OF_AN_EVENT", 3)
+    monkeypatch.setattr("forewarn_control.services.queries.history.MAX_RECORDS_OF_AN_EVENT", 3)
     world = World()
     vm = world.vm("db")
     ids = ["A5", "A4", "B1", "A3", "A2", "A1"]

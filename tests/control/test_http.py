@@ -4,8 +4,8 @@ from dataclasses import asdict
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from forewarn_control.store.model import EVERYTHING, StoreError, Table
-from forewarn_control.store.sqlite import SqliteStore
+from forewarn_control.storage.backends.sqlite import SqliteStore
+from forewarn_control.storage.model import EVERYTHING, StoreError, Table
 from forewarn_protocol.limits import MAX_REQUEST_BYTES
 from forewarn_protocol.sync import SYNC_PATH, EventReport
 from tests.support.api import serving

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from forewarn_control.local import LocalDirectory
-from forewarn_control.operations import forget_vm
-from forewarn_control.policy.state import Presence
+from forewarn_control.core.state import Presence
+from forewarn_control.identity.local import LocalDirectory
+from forewarn_control.services.operations import forget_vm
 from forewarn_protocol.sync import Drain, Phase
 from tests.support.group import World
 

@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import pytest
 
-from forewarn_control.errors import BadInput, Clash, NotFound
-from forewarn_control.holds import place_hold, release_holds
-from forewarn_control.operations import approve_event, approve_for_vm, forget_vm
-from forewarn_control.store.model import Conflict
-from forewarn_control.views.explain import explain_event
-from forewarn_control.views.status import hold_effect
+from forewarn_contract.refusals import BadInput, Clash, NotFound
+from forewarn_control.services.holds import place_hold, release_holds
+from forewarn_control.services.operations import approve_event, approve_for_vm, forget_vm
+from forewarn_control.services.queries.explain import explain_event
+from forewarn_control.services.queries.status import hold_effect
+from forewarn_control.storage.model import Conflict
 from forewarn_protocol.sync import Drain, Phase, Relay
 from tests.support.group import World
 from tests.support.meddling import Meddling, failing

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from forewarn_control.store.model import Conflict, Put, Span, StoreError, Table
-from forewarn_control.sweep import sweep
-from forewarn_control.sync import handle_sync
-from forewarn_control.tables.groups import MEMBER, partition_of
-from forewarn_control.views.status import fleet_status
+from forewarn_control.services.queries.status import fleet_status
+from forewarn_control.services.sweep import sweep
+from forewarn_control.services.sync import handle_sync
+from forewarn_control.storage.model import Conflict, Put, Span, StoreError, Table
+from forewarn_control.storage.rows.groups import MEMBER, partition_of
 from forewarn_protocol.sync import EventReport, Mark
 from tests.support.group import CALLER, World
 from tests.support.meddling import Meddling, failing

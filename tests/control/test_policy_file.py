@@ -3,11 +3,11 @@ from datetime import datetime
 
 import pytest
 
-from forewarn_control.errors import BadInput, Clash
-from forewarn_control.policies import apply_policy, plan_policy
-from forewarn_control.policy.calendar import next_opening
-from forewarn_control.policy.document import PolicyError, parse_policy, policy_text
-from forewarn_control.tables.fleet import load_policy
+from forewarn_contract.policy.calendar import next_opening
+from forewarn_contract.policy.document import PolicyError, parse_policy, policy_text
+from forewarn_contract.refusals import BadInput, Clash
+from forewarn_control.services.policies import apply_policy, plan_policy
+from forewarn_control.storage.rows.fleet import load_policy
 from tests.support.group import World
 
 LAYERED = """

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import uvicorn
 from starlette.responses import PlainTextResponse
 
-from forewarn_cli.client import ControlClient
-from forewarn_control.access import Caller, Role
-from forewarn_control.api.app import create_app
-from forewarn_control.errors import Unauthenticated
-from forewarn_control.policy.state import Record
-from forewarn_control.server import listen
+from forewarn_cli.client.control import ControlClient
+from forewarn_contract.records import Record
+from forewarn_contract.refusals import Unauthenticated
+from forewarn_contract.web.loopback import listen
+from forewarn_control.http.app import create_app
+from forewarn_control.identity.access import Caller, Role
 from forewarn_protocol.sync import Drain, Phase
 
 TOKEN = "the-operators-own-token"

@@ -3,8 +3,8 @@ import webbrowser
 import pytest
 from playwright.sync_api import expect
 
-from forewarn_control.access import Role
-from forewarn_control.holds import place_hold
+from forewarn_control.identity.access import Role
+from forewarn_control.services.holds import place_hold
 from forewarn_sim.azure.serving import LoopbackServer, Response
 from tests.dashboard.browsing import button, refresh, region, tab_to, visit
 from tests.dashboard.rig import announce

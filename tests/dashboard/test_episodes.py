@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from forewarn_cli.dashboard.episodes import STEPS, Outcome, episodes_of
+from forewarn_contract.interruptions.episodes import STEPS, Fate, episodes_of
 from tests.dashboard.rig import script
 
 DRAINED = "10 seen, 20 drain_started, 30 drained"
@@ -22,12 +22,12 @@ STORIES = {
         "10 seen, 11 waiting, 19 admitted, 20 drain_started, 30 drained, 31 approved, "
         "40 started:hit_drained, 50 gone, 60 recovered",
         "notice 10-11, wait 11-20, drain 20-30, drained 30-40, impact 40-50, recovery 50-60",
-        Outcome.DRAINED,
+        Fate.DRAINED,
     ),
     "a ridden-out freeze": (
         "10 seen, 10 ridden_out, 40 started:ridden_out, 45 gone",
         "notice 10-40, ridden_out 40-45",
-        Outcome.RIDDEN_OUT,
+        Fate.RIDDEN_OUT,
     ),
     "a cancellation after the drain": (
         f"{DRAINED}, 40 gone:left_feed, 50 recovered",
@@ -43,12 +43,12 @@ STORIES = {
     "an event first seen as started": (
         "10 seen, 10 started:hit_undrained, 11 drain_started, 20 drained, 30 gone, 40 recovered",
         "notice 10-10, impact 10-30, recovery 30-40",
-        Outcome.UNDRAINED,
+        Fate.UNDRAINED,
     ),
     "a strike that only the boot revealed": (
         f"{DRAINED}, 90 gone:hit_drained, 95 recovered",
         "notice 10-20, drain 20-30, drained 30-90, recovery 90-95",
-        Outcome.DRAINED,
+        Fate.DRAINED,
     ),
     "a drain that ends after the event has gone": (
         "10 seen, 20 drain_started, 25 gone, 30 drained, 40 recovered",
@@ -58,12 +58,12 @@ STORIES = {
     "a drained VM that is deleted": (
         f"{DRAINED}, 90 closed",
         "notice 10-20, drain 20-30, drained 30-90",
-        Outcome.DRAINED,
+        Fate.DRAINED,
     ),
     "a VM that is evicted as it drains": (
         "10 seen, 10 drain_started, 70 closed",
         "notice 10-10, drain 10-70",
-        Outcome.UNDRAINED,
+        Fate.UNDRAINED,
     ),
     "a VM that is dropped, and reports again": (
         f"{DRAINED}, 90 left, 200 gone, 210 recovered",
@@ -75,7 +75,7 @@ STORIES = {
     "a drain from before the records": (
         "40 started:hit_drained, 50 gone, 60 recovered",
         "drained 0-40, impact 40-50, recovery 50-60",
-        Outcome.DRAINED,
+        Fate.DRAINED,
     ),
     "a drain that a full journal lost": (
         "55 journal_gap, 58 gone, 60 recovered",

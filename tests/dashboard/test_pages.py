@@ -4,13 +4,13 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
-from forewarn_cli.client import ControlClient
+from forewarn_cli.client.control import ControlClient
 from forewarn_cli.dashboard.server import Dashboard
-from forewarn_control.holds import place_hold
-from forewarn_control.protection import ledger
-from forewarn_control.protection.guard import Guard, Lease
-from forewarn_control.protection.level import Level
-from forewarn_control.tables.history import file_records
+from forewarn_contract.protection import Level
+from forewarn_control.core.protection import Guard, Lease
+from forewarn_control.services.holds import place_hold
+from forewarn_control.services.protection import ledger
+from forewarn_control.storage.rows.history import file_records
 from tests.dashboard.browsing import button, refresh, region, visit
 from tests.dashboard.rig import announce, journal, reboot, script
 from tests.support.site import Site, control_plane

@@ -13,7 +13,7 @@ from forewarn_cli.dashboard import records
 from forewarn_cli.dashboard.guard import KEY_HEADER
 from forewarn_cli.dashboard.server import Dashboard
 from forewarn_cli.failures import Failure
-from forewarn_control.holds import place_hold
+from forewarn_control.services.holds import place_hold
 from forewarn_protocol.clock import iso_time
 from tests.dashboard.rig import TOKEN, announce, drain, reboot
 from tests.support.api import Api

@@ -2,8 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from forewarn_cli.dashboard.episodes import episodes_of
-from forewarn_cli.dashboard.summary import MAX_BUCKETS, MAX_GROUPS_LISTED, Period, summarise
+from forewarn_contract.interruptions.episodes import episodes_of
+from forewarn_contract.interruptions.summary import (
+    MAX_BUCKETS,
+    MAX_GROUPS_LISTED,
+    Period,
+    summarise,
+)
 from tests.dashboard.rig import in_order, script
 
 HOUR = Period(0, 3600)

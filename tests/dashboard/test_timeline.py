@@ -1,5 +1,5 @@
-from forewarn_cli.dashboard.episodes import episodes_of
 from forewarn_cli.dashboard.timeline import LANES_PER_PAGE, MAX_EPISODES_PER_LANE, lay_out
+from forewarn_contract.interruptions.episodes import episodes_of
 from tests.dashboard.rig import in_order, script
 
 NOW = 100_000

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 from rich.console import Console
 
-from forewarn_cli.demo.acts import ACTS
-from forewarn_cli.demo.summary import summarise
-from forewarn_control.policy.state import Record
+from forewarn_cli.local.demo.acts import ACTS
+from forewarn_cli.local.demo.summary import summarise
+from forewarn_contract.records import Record
 from forewarn_sim.azure.feed import Feed
 
 TURN = {"seen": 0, "admitted": 1, "drain_started": 2, "drained": 3, "approved": 4, "recovered": 9}

@@ -8,7 +8,8 @@ from azure.core.exceptions import (
     ResourceNotFoundError,
 )
 
-from forewarn_control.arm import ComputeId, Kind, compute_client
+from forewarn_contract.arm.client import compute_client
+from forewarn_contract.arm.ids import ComputeId, Kind
 from forewarn_sim.azure.arm import DROPPED
 from forewarn_sim.azure.arm_model import SUBSCRIPTION_ID, Identity, Unconfirmed, scale_in_victims
 from tests.support.arm import NamedCredential, client_for, trusted_arm

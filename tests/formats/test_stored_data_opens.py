@@ -8,16 +8,17 @@ from pathlib import Path
 
 import pytest
 
+from forewarn_agent.adapters.state_dir import StateDir
 from forewarn_agent.lifecycle.codec import encode
-from forewarn_agent.state_dir import StateDir
-from forewarn_control.alerting.pages import Page
-from forewarn_control.policy.state import Alert, Head, Hold, Member, Record, RelayOrder, Ticket
-from forewarn_control.protection.guard import Guard
-from forewarn_control.store.codec import Codec
-from forewarn_control.store.model import EVERYTHING, Table
-from forewarn_control.store.sqlite import SqliteStore
-from forewarn_control.tables.fleet import PolicyVersion, Uptime
-from forewarn_control.tables.traces import Trace
+from forewarn_contract.records import Record
+from forewarn_control.core.pages import Page
+from forewarn_control.core.protection import Guard
+from forewarn_control.core.state import Alert, GroupRow, Hold, Member, RelayOrder, TrackedEvent
+from forewarn_control.storage.backends.sqlite import SqliteStore
+from forewarn_control.storage.codec import Codec
+from forewarn_control.storage.model import EVERYTHING, Table
+from forewarn_control.storage.rows.fleet import PolicyVersion, Uptime
+from forewarn_control.storage.rows.known_vms import KnownVm
 from tests.agent.story import Story
 from tests.support.group import World
 
@@ -25,9 +26,9 @@ HERE = Path(__file__).parent
 STORED_AT = 1_804_683_702
 # By the start of "partition key".
 KINDS = {
-    "group|prod=2Fweb a|": Head,
+    "group|prod=2Fweb a|": GroupRow,
     "group|prod=2Fweb b|": Alert,
-    "group|prod=2Fweb e|": Ticket,
+    "group|prod=2Fweb e|": TrackedEvent,
     "group|prod=2Fweb f|": RelayOrder,
     "group|prod=2Fweb m|": Member,
     "group|prod=2Fweb o|": tuple[Record, ...],
@@ -40,7 +41,7 @@ KINDS = {
     "pages p|": Page,
     "day|": Record,
     "events": Record,
-    "vms": Trace,
+    "vms": KnownVm,
 }
 
 

@@ -5,7 +5,7 @@ import tomllib
 import pytest
 import yaml
 
-from forewarn_control.settings import SETTING_NAMES
+from forewarn_control.hosts.settings import SETTING_NAMES
 from forewarn_protocol.steps import Step
 from release import function
 from release.tools import ROOT

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from forewarn_control.access import Role
+from forewarn_control.identity.access import Role
 from release.tools import ROOT
 
 AZURE_CLI = "04b07795-8ddb-461a-bbee-02f9e1bf7b46"

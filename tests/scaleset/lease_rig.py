@@ -6,17 +6,17 @@ from dataclasses import asdict
 
 import requests
 
-from forewarn_control.access import Caller, Role
-from forewarn_control.api.app import create_app
-from forewarn_control.arm_directory.directory import ArmDirectory
-from forewarn_control.plane import ControlPlane
-from forewarn_control.protection import ledger
-from forewarn_control.protection.instances import Instances
-from forewarn_control.protection.leases import Leases
-from forewarn_control.protection.routes import lease_routes
-from forewarn_control.protection.views import lease_views
-from forewarn_control.store.limits import LimitedStore
-from forewarn_control.tables.outbox import outbox_rows, records_in
+from forewarn_contract.arm.instances import Instances
+from forewarn_control.http.app import create_app
+from forewarn_control.http.protection import lease_routes
+from forewarn_control.identity.access import Caller, Role
+from forewarn_control.identity.arm.directory import ArmDirectory
+from forewarn_control.services.plane import ControlPlane
+from forewarn_control.services.protection import ledger
+from forewarn_control.services.protection.leases import Leases
+from forewarn_control.services.queries.leases import lease_views
+from forewarn_control.storage.limits import LimitedStore
+from forewarn_control.storage.rows.outbox import outbox_rows, records_in
 from forewarn_sim.azure.arm_calls import ArmError
 from forewarn_sim.azure.arm_model import Identity
 from tests.support.api import serving_app

@@ -7,15 +7,15 @@ from contextlib import closing, contextmanager
 from typer.testing import CliRunner
 
 from forewarn_cli.app import app
-from forewarn_control.api.app import create_app
-from forewarn_control.local import LocalDirectory, LocalGate
-from forewarn_control.plane import ControlPlane
-from forewarn_control.protection.instances import Instances
-from forewarn_control.protection.leases import Leases
-from forewarn_control.protection.routes import lease_routes
-from forewarn_control.protection.views import lease_views
-from forewarn_control.store.limits import LimitedStore
-from forewarn_control.store.sqlite import SqliteStore
+from forewarn_contract.arm.instances import Instances
+from forewarn_control.http.app import create_app
+from forewarn_control.http.protection import lease_routes
+from forewarn_control.identity.local import LocalDirectory, LocalGate
+from forewarn_control.services.plane import ControlPlane
+from forewarn_control.services.protection.leases import Leases
+from forewarn_control.services.queries.leases import lease_views
+from forewarn_control.storage.backends.sqlite import SqliteStore
+from forewarn_control.storage.limits import LimitedStore
 from tests.support.api import serving_app
 from tests.support.arm import NamedCredential
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from forewarn_control.local import LocalGate
-from forewarn_control.policies import apply_policy
-from forewarn_control.sync import handle_sync
+from forewarn_control.identity.local import LocalGate
+from forewarn_control.services.policies import apply_policy
+from forewarn_control.services.sync import handle_sync
 from forewarn_protocol import __version__
 from forewarn_protocol.sync import AgentFacts, Mark, Picture, SyncRequest
 from tests.scaleset.rig import forewarn

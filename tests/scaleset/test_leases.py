@@ -8,11 +8,11 @@ from dataclasses import asdict
 
 import pytest
 
-from forewarn_control.protection.alerts import stuck_alerts
-from forewarn_control.protection.guard import STUCK_AFTER_S, WRITE_AGAIN_AFTER_S, WRITE_IN_DOUBT_S
-from forewarn_control.protection.leases import UNCONFIRMED_LEASE_S, VMS_PER_SWEEP
-from forewarn_control.store.model import Conflict, StoreError
-from forewarn_control.store.sqlite import SqliteStore
+from forewarn_control.core.protection import STUCK_AFTER_S, WRITE_AGAIN_AFTER_S, WRITE_IN_DOUBT_S
+from forewarn_control.services.protection.alerts import stuck_alerts
+from forewarn_control.services.protection.leases import UNCONFIRMED_LEASE_S, VMS_PER_SWEEP
+from forewarn_control.storage.backends.sqlite import SqliteStore
+from forewarn_control.storage.model import Conflict, StoreError
 from tests.scaleset.lease_rig import AGENTS, HOUR, FaultyStore, World
 from tests.support.arm import facts, trusted_arm
 

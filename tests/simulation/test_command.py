@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from forewarn_cli.app import app
-from forewarn_control.policy.budget import Budget
+from forewarn_control.core.budget import Budget
 from forewarn_sim.virtual.comparison import results
 
 

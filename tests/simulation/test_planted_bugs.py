@@ -4,9 +4,10 @@ import pytest
 
 from forewarn_agent.lifecycle import needs, recovery
 from forewarn_agent.lifecycle.turn import Turn
-from forewarn_control import passes
-from forewarn_control.policy import approval, conditions, reports, tracking
-from forewarn_control.policy.budget import Budget, Cause
+from forewarn_contract.reasons import Cause
+from forewarn_control.core import approval, conditions, reports, tracking
+from forewarn_control.core.budget import Budget
+from forewarn_control.services import passes
 from forewarn_protocol.events import Event
 from forewarn_protocol.sync import Drain
 from forewarn_sim.virtual.checker import Promise

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from forewarn_control import sweep
+from forewarn_control.services import sweep
 from forewarn_sim.virtual import checker
 from forewarn_sim.virtual.clock import Clock
 from forewarn_sim.virtual.faults import Fault

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from forewarn_control.store.model import (
+from forewarn_control.storage.model import (
     EVERYTHING,
     MAX_DATA_CHARS,
     MAX_KEY_CHARS,

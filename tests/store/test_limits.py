@@ -1,8 +1,9 @@
 import pytest
 
-from forewarn_control.store.counting import CountingStore, Counts
-from forewarn_control.store.limits import LimitedStore
-from forewarn_control.store.model import (
+from forewarn_control.storage.backends.sqlite import SqliteStore
+from forewarn_control.storage.counting import CountingStore, Counts
+from forewarn_control.storage.limits import LimitedStore
+from forewarn_control.storage.model import (
     EVERYTHING,
     MAX_DATA_CHARS,
     MAX_KEY_CHARS,
@@ -14,7 +15,6 @@ from forewarn_control.store.model import (
     Span,
     Table,
 )
-from forewarn_control.store.sqlite import SqliteStore
 
 
 def put(key, data=""):

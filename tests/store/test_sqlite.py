@@ -5,13 +5,13 @@ from contextlib import closing
 
 import pytest
 
-from forewarn_control.store.model import EVERYTHING, Expect, Put, StoreError, Table
-from forewarn_control.store.sqlite import PAGE_ROWS, SCHEMA_VERSION, SqliteStore
+from forewarn_control.storage.backends.sqlite import PAGE_ROWS, SCHEMA_VERSION, SqliteStore
+from forewarn_control.storage.model import EVERYTHING, Expect, Put, StoreError, Table
 
 INCREMENT_THEN_CRASH = """
 import os, sys
-from forewarn_control.store.model import *
-from forewarn_control.store.sqlite import SqliteStore
+from forewarn_control.storage.model import *
+from forewarn_control.storage.backends.sqlite import SqliteStore
 
 store, done = SqliteStore(sys.argv[1]), 0
 while done < 25:

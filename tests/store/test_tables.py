@@ -9,9 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from forewarn_control.store import tables
-from forewarn_control.store.model import EVERYTHING, Conflict, Expect, Put, StoreError, Table
-from forewarn_control.store.tables import TableStore
+from forewarn_control.storage.backends import table_storage
+from forewarn_control.storage.backends.table_storage import TableStore
+from forewarn_control.storage.model import EVERYTHING, Conflict, Expect, Put, StoreError, Table
 from tests.support.azurite import ACCOUNT_KEY
 
 CALLS = {
@@ -52,7 +52,7 @@ class Relay(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def relay(azurite, monkeypatch):
-    monkeypatch.setattr(tables, "RETRY_BACKOFF_S", 0)
+    monkeypatch.setattr(table_storage, "RETRY_BACKOFF_S", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as server:
         server.faults = []
         server.azurite_port = int(re.search(r":(\d+)/", azurite)[1])
@@ -97,7 +97,7 @@ def test_a_brief_fault_is_retried(relay, call):
 )
 def test_a_lasting_fault_is_a_store_error_that_holds_no_secret(relay, monkeypatch, call, fault):
     if fault == "hang":
-        monkeypatch.setattr(tables, "READ_TIMEOUT_S", 0.03)
+        monkeypatch.setattr(table_storage, "READ_TIMEOUT_S", 0.03)
     signature = "sv=2019-02-02&sig=" + "SECRET"
     store = TableStore.from_connection_string(
         f"TableEndpoint=http://127.0.0.1:{relay.server_port}/a;SharedAccessSignature={signature}"
@@ -106,7 +106,7 @@ def test_a_lasting_fault_is_a_store_error_that_holds_no_secret(relay, monkeypatc
     with pytest.raises(StoreError) as caught:
         CALLS[call](store)
     assert "SECRET" not in "".join(traceback.format_exception(caught.value))
-    assert len(relay.faults) >= 10 - 1 - tables.RETRIES
+    assert len(relay.faults) >= 10 - 1 - table_storage.RETRIES
 
 
 def test_a_wrong_key_is_not_mistaken_for_an_empty_store(azurite):

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 import requests
 
-from forewarn_control import server
+from forewarn_contract.web.loopback import listen, loopback_server
+from forewarn_control.hosts import server
 
 
 class Api(requests.Session):
@@ -19,8 +20,8 @@ class Api(requests.Session):
 
 @contextmanager
 def serving_app(app):
-    listener = server.listen(0)
-    running = server.loopback_server(app)
+    listener = listen(0)
+    running = loopback_server(app)
     thread = threading.Thread(target=running.run, args=([listener],))
     with Api(f"http://127.0.0.1:{listener.getsockname()[1]}") as api:
         thread.start()

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 from azure.core.credentials import AccessToken
 
-from forewarn_control.arm import compute_client
+from forewarn_contract.arm.client import compute_client
 from forewarn_protocol.sync import VmFacts
 from forewarn_sim.azure.arm import FakeArm
 from forewarn_sim.azure.arm_calls import ArmError

@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from forewarn_control.store.limits import LimitedStore
-from forewarn_control.store.sqlite import SqliteStore
+from forewarn_control.storage.backends.sqlite import SqliteStore
+from forewarn_control.storage.limits import LimitedStore
 from tests.support.waiting import eventually
 
 MAIN = Path(__file__).parents[2] / ".tools/azurite/node_modules/azurite/dist/src/table/main.js"
@@ -73,7 +73,7 @@ def store(request, tmp_path):
         inner = SqliteStore(tmp_path / "store.db")
     else:
         # Imported here because every test run loads this plugin, and few need Azure's SDK.
-        from forewarn_control.store.tables import TableStore
+        from forewarn_control.storage.backends.table_storage import TableStore
 
         inner = TableStore.from_connection_string(request.getfixturevalue("azurite"))
     with closing(inner):

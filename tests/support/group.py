@@ -3,17 +3,18 @@
 from dataclasses import replace
 from random import Random
 
-from forewarn_control.local import LocalDirectory, LocalGate
-from forewarn_control.plane import ControlPlane
-from forewarn_control.policies import apply_policy
-from forewarn_control.policy.timings import Timings
-from forewarn_control.store.counting import CountingStore
-from forewarn_control.store.limits import LimitedStore
-from forewarn_control.store.sqlite import SqliteStore
-from forewarn_control.sweep import sweep
-from forewarn_control.sync import handle_sync
-from forewarn_control.views.history import HistoryQuery, search_history
-from forewarn_control.views.status import fleet_status
+from forewarn_contract.requests import HistoryQuery
+from forewarn_control.core.timings import Timings
+from forewarn_control.identity.local import LocalDirectory, LocalGate
+from forewarn_control.services.plane import ControlPlane
+from forewarn_control.services.policies import apply_policy
+from forewarn_control.services.queries.history import search_history
+from forewarn_control.services.queries.status import fleet_status
+from forewarn_control.services.sweep import sweep
+from forewarn_control.services.sync import handle_sync
+from forewarn_control.storage.backends.sqlite import SqliteStore
+from forewarn_control.storage.counting import CountingStore
+from forewarn_control.storage.limits import LimitedStore
 from forewarn_protocol.events import Event
 from forewarn_protocol.sync import (
     AgentFacts,

@@ -1,6 +1,6 @@
 """A store in which a test can put a race or a fault at one chosen write."""
 
-from forewarn_control.store.sqlite import SqliteStore
+from forewarn_control.storage.backends.sqlite import SqliteStore
 
 
 class Meddling(SqliteStore):

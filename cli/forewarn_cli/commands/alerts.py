@@ -13,9 +13,9 @@ def test(as_json: AsJson = False, url: Url = None, audience: Audience = None) ->
     Examples:
       forewarn alerts test
     """
-    from forewarn_cli.client import ControlClient, parsed
+    from forewarn_cli.client.control import ControlClient, parsed
     from forewarn_cli.screens.screen import BAD, GOOD, Cell, Screen
-    from forewarn_control.views.models import RouteTest
+    from forewarn_contract.answers import RouteTest
 
     document = ControlClient(url, audience).post("alerts/test", {})
     trials = parsed(list[RouteTest], document)

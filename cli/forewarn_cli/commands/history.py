@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Any, Final
 
 import typer
 
-from forewarn_cli.exports import export_csv, export_json
 from forewarn_cli.failures import BadInput
 from forewarn_cli.options import AsJson, Audience, EventId, Url
 from forewarn_cli.output import print_json, stderr
+from forewarn_cli.screens.exports import export_csv, export_json
 from forewarn_cli.times import read_time
 from forewarn_protocol.clock import iso_time
 from forewarn_protocol.steps import Step
 
 if TYPE_CHECKING:
-    from forewarn_cli.client import ControlClient
+    from forewarn_cli.client.control import ControlClient
 
 Page = list[dict[str, Any]]
 
@@ -69,7 +69,7 @@ def history(
       forewarn history --since 2027-03 --type Reboot --reason forced_by_operator
       forewarn history --since 90d --csv > quarter.csv
     """
-    from forewarn_cli.client import ControlClient
+    from forewarn_cli.client.control import ControlClient
 
     if as_json and as_csv:
         raise BadInput("Choose one of --json and --csv.")
@@ -117,7 +117,7 @@ def _period(since: str | None, until: str | None, *, of_one_event: bool) -> dict
 
 
 def _pages(client: "ControlClient", query: Mapping[str, str | None]) -> Iterator[Page]:
-    from forewarn_cli.client import Unreadable
+    from forewarn_cli.client.control import Unreadable
 
     cursor = None
     while True:
@@ -132,10 +132,10 @@ def _pages(client: "ControlClient", query: Mapping[str, str | None]) -> Iterator
 
 def _show(pages: Iterable[Page], *, paged: bool) -> bool:
     """Whether there was anything to show."""
-    from forewarn_cli.client import parsed
+    from forewarn_cli.client.control import parsed
     from forewarn_cli.screens.history import write_history
     from forewarn_cli.screens.pager import paged_screen
-    from forewarn_control.policy.state import Record
+    from forewarn_contract.records import Record
 
     # Signing in, and its failures, come before the pager takes the terminal.
     filled = filter(None, pages)
@@ -165,10 +165,10 @@ def explain(
       forewarn explain 3F2A9C1E
       forewarn explain 3F2A9C1E --json | jq '.blockers'
     """
-    from forewarn_cli.client import ControlClient, parsed
+    from forewarn_cli.client.control import ControlClient, parsed
     from forewarn_cli.screens.explain import write_explanation
     from forewarn_cli.screens.pager import paged_screen
-    from forewarn_control.views.models import Explanation
+    from forewarn_contract.answers import Explanation
 
     document = ControlClient(url, audience).get("explain", event=event.strip())
     if as_json:

@@ -39,11 +39,11 @@ def hold(
       forewarn hold prod/web --for 2h --reason "Release 4.2 is going out"
       forewarn hold '*' --for 30m --reason "Incident 1234"
     """
-    from forewarn_cli.client import ControlClient, parsed
+    from forewarn_cli.client.control import ControlClient, parsed
     from forewarn_cli.screens.holds import write_hold
     from forewarn_cli.screens.screen import Screen
     from forewarn_cli.screens.status import NAMING_HINT
-    from forewarn_control.views.models import HoldPlaced
+    from forewarn_contract.answers import HoldPlaced
 
     for_s = read_duration(duration, "--for")
     if for_s > MAX_HOLD_DAYS * 86400:
@@ -76,16 +76,15 @@ def release(
       forewarn release prod/web
       forewarn release '*'
     """
-    from forewarn_cli.client import ControlClient, parsed
-    from forewarn_control.policy.state import Hold
-    from forewarn_control.views.models import Status
+    from forewarn_cli.client.control import ControlClient, parsed
+    from forewarn_contract.answers import HoldView, Status
 
     client = ControlClient(url, audience)
     document = client.post("release", {"group": group})
     if as_json:
         print_json(document)
         return
-    for each in parsed(list[Hold], document):
+    for each in parsed(list[HoldView], document):
         _say(f"Released {each.match}, held by {each.actor}: {each.reason}")
     for each in parsed(Status, client.get("status", group=group.strip())).holds:
         _say(f"Still on: the hold on {each.match}, by {each.actor}: {each.reason}")
@@ -116,7 +115,7 @@ def approve(
       forewarn approve 3F2A9C1E --force
       forewarn approve --vm web_3 --force
     """
-    from forewarn_cli.client import ControlClient
+    from forewarn_cli.client.control import ControlClient
 
     if (event is None) == (vm is None):
         raise BadInput("Name either an event, or a hung VM with --vm. `forewarn status` has both.")
@@ -146,14 +145,14 @@ def forget(
       forewarn forget web_3
       forewarn forget db-1 --group prod/db
     """
-    from forewarn_cli.client import ControlClient
+    from forewarn_cli.client.control import ControlClient
 
     _report(ControlClient(url, audience).post("forget", {"vm": vm, "group": group}), as_json)
 
 
 def _report(document: object, as_json: bool) -> None:
-    from forewarn_cli.client import parsed
-    from forewarn_control.views.models import Done
+    from forewarn_cli.client.control import parsed
+    from forewarn_contract.answers import Done
 
     if as_json:
         print_json(document)

@@ -20,8 +20,8 @@ def check(file: File, as_json: AsJson = False) -> None:
       forewarn policy check policy.toml
     """
     from forewarn_cli.policy_file import read_policy
-    from forewarn_control.policy.document import parse_policy
-    from forewarn_control.policy.reasons import counted
+    from forewarn_contract.policy.document import parse_policy
+    from forewarn_contract.wording import counted
 
     try:
         policy = parse_policy(read_policy(file))
@@ -50,11 +50,11 @@ def plan(
       forewarn policy plan policy.toml
       forewarn policy plan policy.toml --json | jq '.base_version'
     """
-    from forewarn_cli.client import ControlClient, parsed
+    from forewarn_cli.client.control import ControlClient, parsed
     from forewarn_cli.policy_file import read_policy
     from forewarn_cli.screens.plan import write_plan
     from forewarn_cli.screens.screen import Screen
-    from forewarn_control.views.models import Plan
+    from forewarn_contract.answers import Plan
 
     text = read_policy(file)
     document = ControlClient(url, audience).post("policy/plan", {"text": text})
@@ -85,11 +85,11 @@ def apply(
       forewarn policy apply policy.toml
       forewarn policy apply policy.toml --base-version 7
     """
-    from forewarn_cli.client import ControlClient, parsed
+    from forewarn_cli.client.control import ControlClient, parsed
     from forewarn_cli.policy_file import read_policy
     from forewarn_cli.screens.plan import effect_of, write_warnings
     from forewarn_cli.screens.screen import Screen
-    from forewarn_control.views.models import Applied, Plan
+    from forewarn_contract.answers import Applied, Plan
 
     text, client = read_policy(file), ControlClient(url, audience)
     planned = parsed(Plan, client.post("policy/plan", {"text": text}))
@@ -126,15 +126,15 @@ def show(
       forewarn policy show
       forewarn policy show --version 6 > previous.toml
     """
-    from forewarn_cli.client import ControlClient, parsed
+    from forewarn_cli.client.control import ControlClient, parsed
     from forewarn_cli.screens.words import utc
-    from forewarn_control.tables.fleet import PolicyVersion
+    from forewarn_contract.answers import PolicyView
 
     document = ControlClient(url, audience).get("policy", version=version)
     if as_json:
         print_json(document)
         return
-    found = parsed(PolicyVersion, document)
+    found = parsed(PolicyView, document)
     if found.at is None:
         origin = "Version 0 is the built-in defaults, with no file."
     else:

@@ -30,11 +30,11 @@ def status(
       forewarn status --group 'prod/*' --watch
       forewarn status --json | jq '.alerts'
     """
-    from forewarn_cli.client import ControlClient, parsed
+    from forewarn_cli.client.control import ControlClient, parsed
     from forewarn_cli.screens.screen import Screen
     from forewarn_cli.screens.status import write_status
     from forewarn_cli.screens.watch import keep_showing
-    from forewarn_control.views.models import Status
+    from forewarn_contract.answers import Status
 
     if watch and as_json:
         raise BadInput("--json prints one value, so it cannot go with --watch. Drop one of them.")

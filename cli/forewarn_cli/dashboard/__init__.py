@@ -27,7 +27,7 @@ def dashboard(
       forewarn dashboard --url http://127.0.0.1:7071
       forewarn dashboard --port 8400 --no-open
     """
-    from forewarn_cli.client import ControlClient
+    from forewarn_cli.client.control import ControlClient
     from forewarn_cli.dashboard.server import Dashboard
 
     client = ControlClient(url, audience)

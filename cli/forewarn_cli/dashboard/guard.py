@@ -7,8 +7,8 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from forewarn_control.api.app import problem
-from forewarn_control.errors import Forbidden, Unauthenticated
+from forewarn_contract.refusals import Forbidden, Unauthenticated
+from forewarn_contract.web.problems import problem
 
 API_PREFIX: Final = "/api/"
 # Another site cannot send a custom header without a CORS preflight, and none is ever granted.

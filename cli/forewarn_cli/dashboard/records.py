@@ -5,14 +5,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Final
 
-from forewarn_cli.client import ControlClient, parsed
-from forewarn_cli.dashboard.episodes import STEPS, Episode, episodes_of
-from forewarn_cli.dashboard.summary import Period
+from forewarn_cli.client.control import ControlClient, parsed
 from forewarn_cli.failures import BadInput
-from forewarn_control.policy.state import Record
-from forewarn_control.tables.history import position
-from forewarn_control.views.history import MAX_PAGE_RECORDS
-from forewarn_control.views.models import HistoryPage, Status
+from forewarn_contract.answers import HistoryPage, Status
+from forewarn_contract.interruptions.episodes import STEPS, Episode, episodes_of
+from forewarn_contract.interruptions.summary import Period
+from forewarn_contract.records import Record, position
+from forewarn_contract.requests import MAX_PAGE_RECORDS
 from forewarn_protocol.clock import iso_time
 
 # About 250 MB in memory.

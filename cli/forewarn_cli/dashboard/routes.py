@@ -9,23 +9,16 @@ from fastapi.responses import JSONResponse, Response
 from pydantic import AwareDatetime, BaseModel, Field
 from starlette.exceptions import HTTPException
 
-from forewarn_cli.client import ControlClient, Refused, parsed
+from forewarn_cli.client.control import ControlClient, Refused, parsed
 from forewarn_cli.dashboard.records import Latest, read_episodes, read_latest
-from forewarn_cli.dashboard.summary import MARGIN_S, Period, Summary, summarise
 from forewarn_cli.dashboard.timeline import FIT_REACH_S, Timeline, lay_out
 from forewarn_cli.failures import BadInput, Failure
-from forewarn_control.api.app import problem
-from forewarn_control.api.intake import describe
-from forewarn_control.api.operators import (
-    ApproveRequest,
-    HoldRequest,
-    NameInQuery,
-    ReleaseRequest,
-)
-from forewarn_control.api.routing import json_body
-from forewarn_control.errors import Refusal
-from forewarn_control.views.history import Cursor, Filter
-from forewarn_control.views.models import MemberView, Status
+from forewarn_contract.answers import MemberView, Status
+from forewarn_contract.interruptions.summary import MARGIN_S, Period, Summary, summarise
+from forewarn_contract.refusals import Refusal
+from forewarn_contract.requests import ApproveRequest, Cursor, Filter, HoldRequest, ReleaseRequest
+from forewarn_contract.web.bodies import NameInQuery, describe, json_body
+from forewarn_contract.web.problems import problem
 from forewarn_protocol.limits import MAX_TIME
 
 STATIC: Final = Path(__file__).with_name("static")

@@ -9,12 +9,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Final, Self
 
-from forewarn_cli.client import ControlClient
+from forewarn_cli.client.control import ControlClient
 from forewarn_cli.dashboard.guard import Guard
 from forewarn_cli.dashboard.routes import create_app
 from forewarn_cli.failures import Failure, cause_of
-from forewarn_control.api.loopback import LOOPBACK
-from forewarn_control.server import listen, loopback_server
+from forewarn_contract.web.loopback import LOOPBACK, listen, loopback_server
 
 KEY_BYTES: Final = 24
 # A slow call to the control plane is not waited for.

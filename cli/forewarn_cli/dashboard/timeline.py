@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from forewarn_cli.dashboard.episodes import OUT_OF_SERVICE, Episode
-from forewarn_cli.dashboard.summary import Period
-from forewarn_control.policy.moment import Moment
+from forewarn_contract.interruptions.episodes import OUT_OF_SERVICE, Episode
+from forewarn_contract.interruptions.summary import Period
+from forewarn_contract.moment import Moment
 
 LANES_PER_PAGE: Final = 25
 MAX_EPISODES_PER_LANE: Final = 20

@@ -12,23 +12,15 @@ from functools import cached_property
 from http import HTTPStatus
 from typing import Final
 
+from forewarn_cli.client.signin import AZ_TIMEOUT_S, OperatorCredential
 from forewarn_cli.failures import BadInput, Failure
 from forewarn_cli.output import one_line, stderr, styled
 from forewarn_cli.scaleset.resources import ScaleSet
 from forewarn_cli.scaleset.survey import SETTINGS_API_VERSION, Survey
-from forewarn_cli.signin import AZ_TIMEOUT_S, OperatorCredential
-from forewarn_control.arm import (
-    API_VERSION,
-    ARM_URLS,
-    GUID,
-    ArmFailure,
-    ComputeId,
-    Gone,
-    Kind,
-    compute_client,
-)
-from forewarn_control.policy.reasons import listed
-from forewarn_control.protection.instances import Instances, Reading
+from forewarn_contract.arm.client import API_VERSION, ARM_URLS, ArmFailure, Gone, compute_client
+from forewarn_contract.arm.ids import GUID, ComputeId, Kind
+from forewarn_contract.arm.instances import Instances, Reading
+from forewarn_contract.wording import listed
 
 ARM_RETRIES: Final = 5
 ARM_TIMEOUT_S: Final = 60

@@ -6,7 +6,7 @@ from typing import Final
 
 from forewarn_cli.scaleset.findings import Finding, Severity, az_run
 from forewarn_cli.scaleset.subject import Subject, names
-from forewarn_control.policy.reasons import counted, listed
+from forewarn_contract.wording import counted, listed
 from forewarn_protocol import __version__
 
 # A younger VM may still be booting.

@@ -11,7 +11,7 @@ from forewarn_cli.scaleset.inventory import Fleet, Inventory
 from forewarn_cli.scaleset.resources import ScaleSet, Vm
 from forewarn_cli.scaleset.setting_checks import check_settings
 from forewarn_cli.scaleset.subject import Subject
-from forewarn_control.policy.reasons import listed
+from forewarn_contract.wording import listed
 
 _ZONES: Final = ("1", "2", "3")
 _SPREAD_SET: Final = (

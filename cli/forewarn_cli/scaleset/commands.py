@@ -9,7 +9,7 @@ import typer
 from forewarn_cli.failures import BadInput
 from forewarn_cli.options import AsJson, Audience, Url
 from forewarn_cli.scaleset.rule import Rule
-from forewarn_control.protection.level import MAX_LEASE_S, Level
+from forewarn_contract.protection import MAX_LEASE_S, Level
 from forewarn_protocol.clock import format_duration, parse_duration
 
 AZURE_PANEL: Final = "Azure"
@@ -75,16 +75,16 @@ def protect(
       forewarn protect web_3
       forewarn protect prod/web_3 --from scale-set-actions --for 4h
     """
-    from forewarn_cli.client import ControlClient
-    from forewarn_cli.scaleset import protecting
+    from forewarn_cli.client.control import ControlClient
+    from forewarn_cli.scaleset import protection
     from forewarn_cli.scaleset.account import Account
 
     account, level = Account(subscription, arm_url), Level(threat)
     if duration is None:
-        protecting.protect(account, ControlClient(url, audience) if url else None, vm, level)
+        protection.protect(account, ControlClient(url, audience) if url else None, vm, level)
     else:
         for_s = _lease_seconds(duration)
-        protecting.lease(account, ControlClient(url, audience), vm, level, for_s)
+        protection.lease(account, ControlClient(url, audience), vm, level, for_s)
 
 
 def unprotect(
@@ -99,12 +99,12 @@ def unprotect(
     Examples:
       forewarn unprotect web_3
     """
-    from forewarn_cli.client import ControlClient
-    from forewarn_cli.scaleset import protecting
+    from forewarn_cli.client.control import ControlClient
+    from forewarn_cli.scaleset import protection
     from forewarn_cli.scaleset.account import Account
 
     control = ControlClient(url, audience) if url else None
-    protecting.unprotect(Account(subscription, arm_url), control, vm)
+    protection.unprotect(Account(subscription, arm_url), control, vm)
 
 
 def preview(
@@ -144,19 +144,19 @@ def preview(
       forewarn scale-in preview prod/web --count 3
       forewarn scale-in preview --from instances.json --count 3 --rule OldestVM
     """
-    from forewarn_cli.client import ControlClient
-    from forewarn_cli.scaleset import previewing
+    from forewarn_cli.client.control import ControlClient
+    from forewarn_cli.scaleset import preview
     from forewarn_cli.scaleset.account import Account
 
     control = None
     if saved and not scale_set:
-        source = previewing.from_file(saved)
+        source = preview.from_file(saved)
     elif scale_set and not saved:
         control = ControlClient(url, audience) if url and not policy else None
-        source = previewing.from_azure(Account(subscription, arm_url), scale_set)
+        source = preview.from_azure(Account(subscription, arm_url), scale_set)
     else:
         raise BadInput("Give either SCALE_SET or --from FILE.")
-    previewing.preview(source, rule, count, policy or control, as_json=as_json)
+    preview.preview(source, rule, count, policy or control, as_json=as_json)
 
 
 def doctor(
@@ -177,9 +177,9 @@ def doctor(
       forewarn doctor
       forewarn doctor --group 'prod/*' --json
     """
-    from forewarn_cli.client import ControlClient
+    from forewarn_cli.client.control import ControlClient
     from forewarn_cli.scaleset.account import Account
-    from forewarn_cli.scaleset.doctoring import diagnose
+    from forewarn_cli.scaleset.doctor import diagnose
 
     control = ControlClient(url, audience) if url else None
     if not diagnose(Account(subscription, arm_url), control, group, as_json=as_json):

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Final
 
 from forewarn_cli.scaleset.resources import Compute, Probe, Vm
-from forewarn_control.arm import Kind
+from forewarn_contract.arm.ids import Kind
 
 # Keeps a command under the 8,191 characters that `az` gets through cmd.exe on Windows.
 IDS_PER_COMMAND: Final = 20

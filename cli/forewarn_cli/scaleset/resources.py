@@ -7,8 +7,8 @@ from typing import Annotated, Any, Final
 from pydantic import AliasPath, AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from forewarn_control.arm import ComputeId
-from forewarn_control.protection.level import Level
+from forewarn_contract.arm.ids import ComputeId
+from forewarn_contract.protection import Level
 
 # What Azure gives when notification is on and no time is set.
 DEFAULT_TERMINATE_NOTICE: Final = timedelta(minutes=5)

@@ -8,8 +8,8 @@ from itertools import islice
 from forewarn_cli.failures import BadInput
 from forewarn_cli.scaleset.resources import Vm
 from forewarn_cli.scaleset.rule import Rule
-from forewarn_control.policy.reasons import counted, listed
-from forewarn_control.protection.level import Level
+from forewarn_contract.protection import Level
+from forewarn_contract.wording import counted, listed
 from forewarn_protocol.clock import iso_time
 
 

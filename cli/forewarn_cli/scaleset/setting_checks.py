@@ -11,8 +11,8 @@ from forewarn_cli.scaleset.findings import Finding, Severity, az, az_update_prob
 from forewarn_cli.scaleset.inventory import Inventory
 from forewarn_cli.scaleset.resources import Probe, Profile, ScaleSet, Vm
 from forewarn_cli.scaleset.subject import Subject, names
-from forewarn_control.policy.reasons import listed
-from forewarn_control.protection.level import Level
+from forewarn_contract.protection import Level
+from forewarn_contract.wording import listed
 from forewarn_protocol.clock import format_duration
 
 MIN_TERMINATE_NOTICE_MINUTES: Final = 5

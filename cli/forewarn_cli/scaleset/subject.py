@@ -6,7 +6,7 @@ from typing import Any
 from forewarn_cli.scaleset.findings import Finding, Severity
 from forewarn_cli.scaleset.inventory import Agent, Fleet, Inventory, Unit
 from forewarn_cli.scaleset.resources import Vm
-from forewarn_control.policy.reasons import listed
+from forewarn_contract.wording import listed
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from forewarn_cli.scaleset.inventory import Inventory, Unit
 from forewarn_cli.scaleset.resources import Compute, Document, LoadBalancer, ScaleSet, Vm
-from forewarn_control.arm import ComputeId, Gone, arm_failures
-from forewarn_control.protection.level import Level
+from forewarn_contract.arm.client import Gone, arm_failures
+from forewarn_contract.arm.ids import ComputeId
+from forewarn_contract.protection import Level
 
 if TYPE_CHECKING:
     from azure.mgmt.compute import ComputeManagementClient

@@ -8,8 +8,9 @@ from forewarn_cli.output import styled
 from forewarn_cli.screens.events import next_deadline
 from forewarn_cli.screens.screen import BAD, FAINT, GOOD, INDENT, STRONG, Cell, Screen
 from forewarn_cli.screens.words import relative, roughly
-from forewarn_control.policy.reasons import AlertKind, counted, listed
-from forewarn_control.views.models import AlertView, Status
+from forewarn_contract.alerts import AlertKind
+from forewarn_contract.answers import AlertView, Status
+from forewarn_contract.wording import counted, listed
 from forewarn_protocol.steps import Step
 
 ALERTS_SHOWN: Final = 6

@@ -9,8 +9,10 @@ from rich.text import Text
 from forewarn_cli.output import styled
 from forewarn_cli.screens.screen import BAD, FAINT, GOOD, WARN, Cell, Screen
 from forewarn_cli.screens.words import in_natural_order, more, names_cell, relative, roughly
-from forewarn_control.policy.reasons import Reason, counted, listed
-from forewarn_control.views.models import EventView, GroupView, Stage
+from forewarn_contract.answers import EventView, GroupView
+from forewarn_contract.reasons import Reason
+from forewarn_contract.stages import Stage
+from forewarn_contract.wording import counted, listed
 from forewarn_protocol.events import EventType
 from forewarn_protocol.sync import Drain
 

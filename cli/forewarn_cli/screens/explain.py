@@ -18,10 +18,11 @@ from forewarn_cli.screens.history import (
 )
 from forewarn_cli.screens.screen import FAINT, INDENT, STRONG, WARN, Cell, Screen
 from forewarn_cli.screens.words import in_natural_order, names_cell, relative, short_ids, utc
-from forewarn_control.policy.admission import IN_THE_QUEUE
-from forewarn_control.policy.reasons import Reason, listed
-from forewarn_control.policy.state import Record
-from forewarn_control.views.models import EventView, EventVm, Explanation, Stage
+from forewarn_contract.answers import EventView, EventVm, Explanation
+from forewarn_contract.reasons import IN_THE_QUEUE, Reason
+from forewarn_contract.records import Record
+from forewarn_contract.stages import Stage
+from forewarn_contract.wording import listed
 from forewarn_protocol.clock import format_duration
 from forewarn_protocol.sync import Drain
 

@@ -9,10 +9,8 @@ from rich.text import Text
 from forewarn_cli.output import inert, styled
 from forewarn_cli.screens.screen import BAD, FAINT, GOOD, STRONG, WARN, Cell, Screen
 from forewarn_cli.screens.words import short_ids, utc
-from forewarn_control.policy.draft import CONTROL_PLANE
-from forewarn_control.policy.reasons import Reason
-from forewarn_control.policy.reports import AGENT
-from forewarn_control.policy.state import Record
+from forewarn_contract.reasons import Reason
+from forewarn_contract.records import AGENT, CONTROL_PLANE, Record
 from forewarn_protocol.clock import iso_time
 from forewarn_protocol.steps import AgentReason, Step
 

@@ -6,8 +6,8 @@ from forewarn_cli.output import styled
 from forewarn_cli.screens.events import HEADINGS, event_row, more_row
 from forewarn_cli.screens.screen import INDENT, STRONG, WARN, Screen
 from forewarn_cli.screens.words import relative, short_ids, utc
-from forewarn_control.policy.reasons import counted, listed
-from forewarn_control.views.models import HoldPlaced
+from forewarn_contract.answers import HoldPlaced
+from forewarn_contract.wording import counted, listed
 
 EVENTS_SHOWN: Final = 15
 LIMITS: Final = (

@@ -8,8 +8,8 @@ from rich.text import Text
 from forewarn_cli.output import inert, styled
 from forewarn_cli.screens.screen import FAINT, GOOD, INDENT, STRONG, WARN, Cell, Screen
 from forewarn_cli.screens.words import in_natural_order
-from forewarn_control.policy.reasons import counted, listed
-from forewarn_control.views.models import GroupPlan, Plan, PolicyValues
+from forewarn_contract.answers import GroupPlan, Plan, PolicyValues
+from forewarn_contract.wording import counted, listed
 
 GROUPS_SHOWN: Final = 10
 MEMBERS_SHOWN: Final = 10

@@ -8,9 +8,10 @@ from forewarn_cli.screens.attention import write_attention
 from forewarn_cli.screens.events import HEADINGS, event_row, is_troubled, more_row, next_deadline
 from forewarn_cli.screens.screen import FAINT, INDENT, STRONG, WARN, Cell, Screen
 from forewarn_cli.screens.words import in_natural_order, more, relative, short_ids, utc
-from forewarn_control.policy.budget import Cause
-from forewarn_control.policy.reasons import counted, listed
-from forewarn_control.views.models import EventView, GroupView, Stage, Status, UnavailableVm
+from forewarn_contract.answers import EventView, GroupView, Status, UnavailableVm
+from forewarn_contract.reasons import Cause
+from forewarn_contract.stages import Stage
+from forewarn_contract.wording import counted, listed
 
 BUSY_GROUPS_SHOWN: Final = 6
 QUIET_GROUPS_SHOWN: Final = 10

@@ -7,7 +7,7 @@ from contextlib import suppress
 from rich.live import Live
 from rich.text import Text
 
-from forewarn_cli.client import Unreachable
+from forewarn_cli.client.control import Unreachable
 from forewarn_cli.output import styled
 from forewarn_cli.screens.screen import BAD, FAINT, Screen
 from forewarn_protocol.clock import format_duration

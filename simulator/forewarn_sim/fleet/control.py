@@ -10,8 +10,8 @@ from typing import Any, Final, Self
 import requests
 from pydantic import TypeAdapter
 
-from forewarn_control.policy.state import Record
-from forewarn_control.views.models import HistoryPage, Status
+from forewarn_contract.answers import HistoryPage, Status
+from forewarn_contract.records import Record
 from forewarn_sim.azure.serving import LOOPBACK, reserve_port
 from forewarn_sim.fleet.processes import Program
 

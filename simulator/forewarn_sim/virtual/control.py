@@ -9,17 +9,17 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Final
 
-from forewarn_control.access import Caller, Directory
-from forewarn_control.errors import Refusal
-from forewarn_control.plane import ControlPlane
-from forewarn_control.policy.state import Record
-from forewarn_control.store.limits import LimitedStore
-from forewarn_control.store.model import Conflict, StoreError
-from forewarn_control.store.sqlite import SqliteStore
-from forewarn_control.sweep import log as sweep_log
-from forewarn_control.sweep import sweep
-from forewarn_control.sync import handle_sync
-from forewarn_control.tables.history import position_at, records_between
+from forewarn_contract.records import Record, position_at
+from forewarn_contract.refusals import Refusal
+from forewarn_control.identity.access import Caller, Directory
+from forewarn_control.services.plane import ControlPlane
+from forewarn_control.services.sweep import log as sweep_log
+from forewarn_control.services.sweep import sweep
+from forewarn_control.services.sync import handle_sync
+from forewarn_control.storage.backends.sqlite import SqliteStore
+from forewarn_control.storage.limits import LimitedStore
+from forewarn_control.storage.model import Conflict, StoreError
+from forewarn_control.storage.rows.history import records_between
 from forewarn_protocol.sync import SyncAnswer, SyncRequest
 from forewarn_sim.virtual.checker import Checker, Reading
 from forewarn_sim.virtual.clock import DAY, START, Clock

@@ -6,8 +6,8 @@ from typing import Final
 from uuid import UUID
 
 from forewarn_agent.lifecycle import BeginMaintenance, EndMaintenance, Retire
-from forewarn_control import holds, operations, policies
-from forewarn_control.plane import ControlPlane
+from forewarn_control.services import holds, operations, policies
+from forewarn_control.services.plane import ControlPlane
 from forewarn_sim.virtual.cloud import Case
 from forewarn_sim.virtual.machine import Machine, Power
 from forewarn_sim.virtual.timeline import short

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Final
 
-from forewarn_control.store.model import (
+from forewarn_control.storage.model import (
     EVERYTHING,
     Conflict,
     Put,

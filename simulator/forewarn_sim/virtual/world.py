@@ -5,8 +5,8 @@ from dataclasses import asdict
 from functools import partial
 from typing import Final, Self
 
-from forewarn_control.local import LocalDirectory
-from forewarn_control.policies import apply_policy
+from forewarn_control.identity.local import LocalDirectory
+from forewarn_control.services.policies import apply_policy
 from forewarn_protocol.clock import format_duration
 from forewarn_protocol.events import EventSource, EventType
 from forewarn_sim.azure.feed import Quirks

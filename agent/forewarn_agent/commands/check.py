@@ -1,0 +1,223 @@
+"""`forewarn-agent check`: tries all that the agent depends on, and drains nothing."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from http import HTTPStatus
+from pathlib import Path
+from typing import Final, TypeVar
+
+from forewarn_agent.adapters import probe
+from forewarn_agent.adapters.control_plane import ControlLink
+from forewarn_agent.adapters.hooks import CHECK_HOOKS, Hooks, program_of, trust_problem
+from forewarn_agent.adapters.imds import FIRST_REPLY_TIMEOUT_S, Imds
+from forewarn_agent.adapters.state_dir import StateDir
+from forewarn_agent.commands.terminal import say
+from forewarn_agent.config.loading import Command, Config, TrafficConfig
+from forewarn_agent.errors import CallFailed, ConfigError
+from forewarn_agent.lifecycle import FeedError, Hook, RunHook, parse_feed
+from forewarn_agent.lifecycle.hooks import timeout_of
+from forewarn_agent.system import system
+from forewarn_protocol.sync import VmFacts
+
+T = TypeVar("T")
+
+# The running agent shares IMDS's rate limit, so one 429 proves nothing.
+THROTTLED_ATTEMPTS: Final = 3
+MAX_OUTPUT_CHARS: Final = 200
+
+_IMDS_REMEDY: Final = (
+    "Run this on an Azure VM, and let it reach imds_url through any local firewall. "
+    "A 410, 429 or 5xx passes in a minute or two."
+)
+_TOKEN_REMEDIES: Final = {
+    "invalid_resource": "Set audience to the application ID URI of the control plane.",
+    "invalid_request": "Attach a managed identity to the VM, and name it in identity_client_id.",
+}
+_ROUTE_REMEDY: Final = (
+    "Check control_url, and that the VM has an outbound route to it. Behind a Standard Load "
+    "Balancer that takes an outbound rule, a NAT gateway or a private endpoint."
+)
+_TLS_REMEDY: Final = (
+    "Check control_url, and that ca-certificates is installed. "
+    "For a private CA, set REQUESTS_CA_BUNDLE to its file."
+)
+_SIGN_IN_REMEDIES: Final[dict[int | None, str]] = {
+    HTTPStatus.UNAUTHORIZED: "Set audience to the control plane's own application ID URI.",
+    HTTPStatus.FORBIDDEN: (
+        "Attach the identity to this VM or its scale set, in the control plane's subscription."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    ok: bool
+    message: str
+    remedy: str = ""
+
+
+def check(config: Config, *, offline: bool, as_json: bool) -> int:
+    findings = []
+    for finding in _findings(config, offline):
+        findings.append(finding)
+        if not as_json:
+            say(f"{'ok  ' if finding.ok else 'FAIL'}  {finding.name:<14} {finding.message}")
+            say(*([f"{'':<21}{finding.remedy}"] if finding.remedy else []))
+    ok = all(each.ok for each in findings)
+    if as_json:
+        print(json.dumps({"ok": ok, "checks": [asdict(each) for each in findings]}, indent=2))
+    return 0 if ok else 1
+
+
+def _findings(config: Config, offline: bool) -> Iterator[Finding]:
+    yield Finding("config", True, f"{config.file} and its drop-ins are valid.")
+    yield _check_state_dir(config)
+    for hook, command in config.hooks.items():
+        finding = _inspect_hook(hook, command)
+        only_looks = hook in CHECK_HOOKS
+        yield _try_hook(config, hook) if finding.ok and only_looks and not offline else finding
+    if config.traffic:
+        yield _check_traffic(config, config.traffic, offline)
+    elif Hook.DRAIN not in config.hooks:
+        message = "There is no drain hook and no [traffic], so Platform events are never early."
+        yield Finding("drain", True, message)
+    if not offline:
+        yield from _check_calls(config)
+
+
+def _can_write(folder: Path) -> bool:
+    nearest = next(each for each in (folder, *folder.parents) if each.exists())
+    return nearest.is_dir() and os.access(nearest, os.W_OK)
+
+
+def _check_state_dir(config: Config) -> Finding:
+    try:
+        if system.CALLER_IS_AGENT:
+            StateDir(config.state_dir).require_trust()
+    except ConfigError as error:
+        return _failed_with_remedy("state_dir", str(error))
+    if not _can_write(config.state_dir):
+        remedy = "Run this as the agent's user, or choose another state_dir."
+        return Finding("state_dir", False, f"{config.state_dir} cannot be written.", remedy)
+    return Finding("state_dir", True, f"{config.state_dir} can be written.")
+
+
+def _failed_with_remedy(name: str, sentences: str) -> Finding:
+    problem, _, remedy = sentences.rpartition(". ")
+    return Finding(name, False, f"{problem}.", remedy)
+
+
+def _inspect_hook(hook: str, command: Command) -> Finding:
+    name, program = f"{hook} hook", program_of(command)
+    if program is None:
+        remedy = f"Install it, or correct hooks.{hook}."
+        return Finding(name, False, f"The program of {json.dumps(command)} does not exist.", remedy)
+    if problem := trust_problem(command, program) or system.launch_problem(program):
+        return _failed_with_remedy(name, problem)
+    return Finding(name, True, f"{program} is in place. It was not run.")
+
+
+def _try_hook(config: Config, hook: str) -> Finding:
+    order = RunHook(0, hook, timeout_of(hook, config.timings.hook_timeout_s))
+    result = Hooks(config.hooks).run(order)
+    if result.ok:
+        return Finding(f"{hook} hook", True, "It passes.")
+    message = f"It {result.problem}. {result.output.strip()[-MAX_OUTPUT_CHARS:]}".strip()
+    return Finding(f"{hook} hook", False, message, "Start the service, or mend the hook.")
+
+
+def _check_traffic(config: Config, traffic: TrafficConfig, offline: bool) -> Finding:
+    if Hook.DRAIN in config.hooks and traffic.wait_s >= config.drain_lead_s:
+        message = "wait_s uses up drain_lead_s, so a forced drain would run its hook too late."
+        return Finding("traffic", False, message, "Raise drain_lead_s, or lower wait_s.")
+    if traffic.flag_file and not _can_write(traffic.flag_file.parent):
+        remedy = "Put flag_file in a folder that the agent can write, such as state_dir."
+        return Finding("traffic", False, f"{traffic.flag_file} cannot be created.", remedy)
+    if traffic.probe_port and not offline and not StateDir(config.state_dir).agent_is_running():
+        try:
+            probe.bind(traffic.probe_bind, traffic.probe_port).close()
+        except OSError as error:
+            message = f"The probe cannot listen on port {traffic.probe_port}: {error.strerror}."
+            return Finding("traffic", False, message, "Choose another probe_port or probe_bind.")
+    return Finding("traffic", True, f"A drain waits {traffic.wait_s:g} s for the load balancer.")
+
+
+def _check_calls(config: Config) -> Iterator[Finding]:
+    imds, vm = Imds(config.imds_url), None
+    try:
+        vm = _patiently(config, imds.identity)
+    except CallFailed as failure:
+        yield Finding("imds", False, f"{failure}.", _IMDS_REMEDY)
+    else:
+        yield Finding("imds", True, f"This is {vm.name} in {vm.resource_group}.")
+        yield _check_feed(config, imds, vm)
+    try:
+        control = ControlLink(config, imds)
+    except ConfigError as error:
+        yield _failed_with_remedy("control plane", str(error))
+        return
+    route = _check_route(config, control)
+    yield route
+    if vm:
+        token = _check_token(config, control)
+        yield token
+        if token.ok and route.ok:
+            yield _check_sign_in(control, vm)
+
+
+def _patiently(config: Config, call: Callable[[], T]) -> T:
+    for _ in range(THROTTLED_ATTEMPTS - 1):
+        try:
+            return call()
+        except CallFailed as failure:
+            if failure.status != HTTPStatus.TOO_MANY_REQUESTS:
+                raise
+            time.sleep(config.timings.retry_s)
+    return call()
+
+
+def _check_feed(config: Config, imds: Imds, vm: VmFacts) -> Finding:
+    try:
+        feed = parse_feed(_patiently(config, lambda: imds.poll(FIRST_REPLY_TIMEOUT_S)))
+    except (CallFailed, FeedError) as failure:
+        remedy = "Try again in five minutes: the first request only switches the feed on."
+        return Finding("feed", False, f"Scheduled Events cannot be read: {failure}.", remedy)
+    own = sum(event.names(vm.name) for event in feed.events)
+    return Finding("feed", True, f"Scheduled Events answers. Events for this VM: {own}.")
+
+
+def _check_route(config: Config, control: ControlLink) -> Finding:
+    try:
+        control.health()
+    except CallFailed as failure:
+        remedy = _TLS_REMEDY if failure.reason == "tls" else _ROUTE_REMEDY
+        if failure.status:
+            remedy = "Check that control_url is the Function app's address, and that it is running."
+        return Finding("control plane", False, f"{config.control_url}: {failure}", remedy)
+    return Finding("control plane", True, f"{config.control_url} answers.")
+
+
+def _check_token(config: Config, control: ControlLink) -> Finding:
+    if control.tokens is None:
+        return Finding("token", True, "None is needed on loopback.")
+    try:
+        control.tokens.get()
+    except CallFailed as failure:
+        remedy = _TOKEN_REMEDIES.get(failure.reason, _IMDS_REMEDY)
+        return Finding("token", False, f"There is {failure}.", remedy)
+    return Finding("token", True, f"IMDS gave one for {config.audience}.")
+
+
+def _check_sign_in(control: ControlLink, vm: VmFacts) -> Finding:
+    try:
+        answer = control.post("/api/v1/whoami", vm)
+    except CallFailed as failure:
+        remedy = _SIGN_IN_REMEDIES.get(failure.status, "See the control plane's log.")
+        return Finding("sign-in", False, f"The VM was not recognised: {failure}", remedy)
+    if not isinstance(answer, dict) or "group" not in answer:
+        return Finding("sign-in", False, "The answer names no group.", "Check control_url.")
+    return Finding("sign-in", True, f"The control plane puts this VM in {answer['group']}.")

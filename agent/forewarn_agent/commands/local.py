@@ -1,0 +1,162 @@
+"""The commands that talk to the running agent: status, maintenance and retire."""
+
+import json
+import signal
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Final, TypeVar
+
+from forewarn_agent.adapters.state_dir import Request, StateDir
+from forewarn_agent.commands.terminal import say
+from forewarn_agent.errors import Failure
+from forewarn_agent.lifecycle import Status
+from forewarn_agent.lifecycle.status import Contact
+from forewarn_agent.system import system
+from forewarn_protocol.clock import format_duration
+from forewarn_protocol.sync import Drain
+
+T = TypeVar("T")
+
+LOOK_EVERY_S: Final = 0.1
+# Long enough for an agent that is just starting, or is waiting on a slow poll.
+AGENT_WAIT_S: Final = 10.0
+
+_PROGRESS: Final = {
+    Drain.NONE: "Waiting",
+    Drain.RUNNING: "Draining",
+    Drain.FAILED: "Waiting after a failed drain",
+    Drain.DONE: "Drained",
+}
+
+
+def show_status(state_dir: StateDir, *, as_json: bool) -> int:
+    running = state_dir.agent_is_running()
+    status = state_dir.read_status()
+    if as_json:
+        print(json.dumps({"running": running, **(asdict(status) if status else {})}, indent=2))
+    elif not running:
+        say("The agent is not running." + (" This is what it last knew." if status else ""))
+    elif status is None:
+        say("The agent is running but has no status: IMDS has not answered, or the disk is full.")
+    if status and not as_json:
+        say(*_status_lines(status))
+    return 0 if running and status and status.feed.ok and status.control_plane.ok else 1
+
+
+def begin_maintenance(state_dir: StateDir, wait_s: float, reason: str) -> int:
+    request_id = str(uuid.uuid4()).upper()
+    _require_agent(state_dir)
+    for number in system.STOP_SIGNALS:
+        signal.signal(number, signal.default_int_handler)
+    request = Request(kind="begin", id=request_id, reason=reason, until=time.time() + wait_s)
+    try:
+        status = _ask(state_dir, request, wait_s, _Progress().is_settled)
+        if status and status.maintenance:
+            say("The VM has a slot and is drained. Run `forewarn-agent maintenance end` when done.")
+            return 0
+    except (KeyboardInterrupt, OSError) as error:
+        # The caller will not patch, and so would never say `end`.
+        _withdraw(state_dir, request_id)
+        raise Failure(f"{str(error) or 'Interrupted'}, so the request is withdrawn.") from None
+    _withdraw(state_dir, request_id)
+    if status and status.maintenance_refusal:
+        raise Failure(f"Maintenance is refused: {status.maintenance_refusal}.")
+    if status and time.time() < request.until - LOOK_EVERY_S:
+        raise Failure("Another command ended the request before the VM had drained.")
+    raise Failure(f"The VM did not drain in {format_duration(wait_s)}. The request is withdrawn.")
+
+
+def end_maintenance(state_dir: StateDir) -> int:
+    if not _ask(state_dir, Request(kind="end"), AGENT_WAIT_S, lambda status: True):
+        raise Failure("The agent has not answered. Maintenance will end as soon as it runs.")
+    say("Maintenance is over. The VM recovers unless another event needs it drained.")
+    return 0
+
+
+def retire(state_dir: StateDir, wait_s: float) -> int:
+    _require_agent(state_dir)
+    if not _ask(state_dir, Request(kind="retire"), wait_s, lambda status: status.retired):
+        raise Failure(
+            f"The VM has not left its group after {format_duration(wait_s)}. It leaves once it is "
+            "serving and the control plane answers. `forewarn-agent status` shows which it awaits."
+        )
+    say("The VM is serving and has left its group. Stop the agent: its next start rejoins.")
+    return 0
+
+
+class _Progress:
+    """Says why the request waits, each time the reason changes."""
+
+    def __init__(self) -> None:
+        self._said = ""
+
+    def is_settled(self, status: Status) -> bool:
+        own = status.maintenance
+        if own is None or own.granted:
+            return True
+        event = next(each for each in status.events if each.id == own.id)
+        why = status.control_plane.problem or event.message
+        news = f"{_PROGRESS[event.drain]}: {why}"
+        if news != self._said:
+            self._said = news
+            say(news)
+        return False
+
+
+def _require_agent(state_dir: StateDir) -> None:
+    if not _within(AGENT_WAIT_S, state_dir.agent_is_running):
+        raise Failure(f"No agent is running on {state_dir.path}. Start it, and try again.")
+
+
+def _ask(
+    state_dir: StateDir, request: Request, wait_s: float, is_done: Callable[[Status], bool]
+) -> Status | None:
+    """The first status after the request was taken that `is_done`, or None if time runs out."""
+    file = state_dir.submit(request)
+
+    def answer() -> Status | None:
+        status = None if file.exists() else state_dir.read_status()
+        return status if status and is_done(status) else None
+
+    return _within(wait_s, answer)
+
+
+def _withdraw(state_dir: StateDir, request_id: str) -> None:
+    file = state_dir.submit(Request(kind="end", id=request_id))
+    _within(AGENT_WAIT_S, lambda: not file.exists())
+
+
+def _within(wait_s: float, condition: Callable[[], T]) -> T:
+    deadline = time.monotonic() + wait_s
+    while not (holds := condition()) and time.monotonic() < deadline:
+        time.sleep(LOOK_EVERY_S)
+    return holds
+
+
+def _status_lines(status: Status) -> list[str]:
+    notes = {
+        f"waiting for {status.waiting_for}": status.waiting_for,
+        "unhealthy": not status.healthy,
+        "observing only": status.observe,
+        "retired" if status.retired else "retiring": status.retiring,
+    }
+    unsent = f" ({status.journal_entries} steps to upload)" if status.journal_entries else ""
+    lines = [
+        f"VM             {status.vm}" + (f" in {status.group}" if status.group else ""),
+        f"Phase          {', '.join([status.phase, *(note for note in notes if notes[note])])}",
+        f"Feed           {_contact(status.feed)}",
+        f"Control plane  {_contact(status.control_plane)}{unsent}",
+        f"Events         {len(status.events) or 'none'}",
+    ]
+    for event in status.events:
+        deadline = f", not before {event.not_before}" if event.not_before else ""
+        lines.append(f"  {event.type} {event.id}: {event.status}{deadline}, drain {event.drain}")
+        lines.append(f"    {event.message} [{event.reason}]")
+    return lines
+
+
+def _contact(contact: Contact) -> str:
+    since = f"failing since {contact.failing_since}: " if contact.failing_since else ""
+    return "ok" if contact.ok else since + contact.problem

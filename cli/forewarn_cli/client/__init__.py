@@ -1,0 +1,1 @@
+"""Reaching the control plane."""

@@ -1,0 +1,148 @@
+"""`forewarn serve`."""
+
+import errno
+import logging
+import os
+import socket
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Final
+
+import typer
+
+from forewarn_cli.failures import BadInput, Failure, cause_of
+from forewarn_cli.options import LOCAL_PORT
+from forewarn_cli.output import stdout
+from forewarn_control.core.timings import Timings
+
+if TYPE_CHECKING:
+    from forewarn_control.services.plane import ControlPlane
+    from forewarn_control.storage.model import Store
+
+# A local sweep costs nothing, and alerts wait for it.
+LOCAL_SWEEP_S: Final = 5
+DATABASE_NAME: Final = "forewarn.db"
+
+
+def serve(
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="On 127.0.0.1. 0 picks a free one.")
+    ] = LOCAL_PORT,
+    data: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder for the SQLite database.")
+    ] = Path("forewarn-data"),
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Apply this policy at start.")
+    ] = None,
+    storage: Annotated[
+        str | None,
+        typer.Option(metavar="CONNECTION", help="Use this Table Storage account, not SQLite."),
+    ] = None,
+    history_days: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Delete older history. Default: 400."),
+    ] = None,
+    timing: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
+) -> None:
+    """Run the control plane on loopback, trusting local callers.
+
+    Each record of history is also written to stderr, as a line of JSON.
+
+    Examples:
+      forewarn serve --port 7071 --data ./forewarn-data --policy policy.toml
+      forewarn serve --storage UseDevelopmentStorage=true
+    """
+    from forewarn_cli.policy_file import read_policy
+    from forewarn_control.hosts import server
+    from forewarn_control.hosts.settings import MAX_HISTORY_DAYS
+    from forewarn_control.identity.local import LocalDirectory
+    from forewarn_control.services.plane import DEFAULT_HISTORY_DAYS, ControlPlane
+    from forewarn_control.storage.limits import LimitedStore
+
+    # All that was typed is checked before anything is opened or written.
+    days, timings = history_days or DEFAULT_HISTORY_DAYS, _timings(timing or [])
+    if days > MAX_HISTORY_DAYS:
+        raise BadInput(f"--history-days may be {MAX_HISTORY_DAYS} at most.")
+    text = None if policy is None else read_policy(policy)
+    tables = None if storage is None else _table_store(storage)
+
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("forewarn.history").setLevel(logging.INFO)
+    with _listen(port) as listener:
+        store = LimitedStore(tables or _sqlite_store(data))
+        plane = ControlPlane(store, LocalDirectory(), timings, history_days=days)
+        version = _start_policy(plane, text, "--storage" if tables else "--data")
+        host, port = listener.getsockname()
+        stdout().print(
+            f"Forewarn is serving at http://{host}:{port} with",
+            f"policy version {version}" if version else "the default policy",
+            f"and its data in {'Table Storage' if tables else data / DATABASE_NAME}.",
+            soft_wrap=True,
+        )
+        server.serve(plane, listener)
+
+
+def _timings(settings: list[str]) -> Timings:
+    names = [field.name for field in fields(Timings)]
+    values: dict[str, float] = {"sweep_s": LOCAL_SWEEP_S}
+    for name, _, value in (setting.partition("=") for setting in settings):
+        if name not in names or not value.replace(".", "", 1).isdecimal() or not float(value):
+            raise BadInput(f"--timing takes NAME=NUMBER, above zero, for: {', '.join(names)}.")
+        values[name] = float(value)
+    return Timings(**values)
+
+
+def _listen(port: int) -> socket.socket:
+    from forewarn_contract.web.loopback import listen
+
+    try:
+        return listen(port)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise Failure(
+                f"Port {port} is in use. Stop what has it, or give another --port."
+            ) from error
+        cause = os.strerror(error.errno or 0).lower()
+        raise Failure(f"Cannot listen on port {port}: {cause}. Give another --port.") from error
+
+
+def _table_store(connection: str) -> "Store":
+    from forewarn_control.storage.backends.table_storage import TableStore
+
+    try:
+        return TableStore.from_connection_string(connection)
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+
+
+def _sqlite_store(folder: Path) -> "Store":
+    from forewarn_control.storage.backends.sqlite import SqliteStore
+    from forewarn_control.storage.model import StoreError
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return SqliteStore(folder / DATABASE_NAME)
+    except FileExistsError as error:
+        raise BadInput(f"{folder} is not a folder. Give another --data.") from error
+    except OSError as error:
+        raise Failure(f"Cannot make {folder}: {cause_of(error)}. Give another --data.") from error
+    except StoreError as error:
+        raise Failure(f"{str(error).rstrip('.')}. Move it away, or give another --data.") from error
+
+
+def _start_policy(plane: "ControlPlane", text: str | None, store_option: str) -> int:
+    """The live version. Reading it also shows that the store works."""
+    from forewarn_contract.refusals import Refusal
+    from forewarn_control.identity.local import LocalGate
+    from forewarn_control.services.policies import apply_policy
+    from forewarn_control.storage.model import StoreError
+    from forewarn_control.storage.rows.fleet import current_policy
+
+    try:
+        if text is None:
+            return current_policy(plane.store).version
+        return apply_policy(plane, text, None, LocalGate().identify(None).name).version
+    except StoreError as error:
+        raise Failure(f"{str(error).rstrip('.')}. Check {store_option}.") from error
+    except Refusal as error:
+        raise Failure(error.message) from error

@@ -1,0 +1,160 @@
+"""`forewarn scale-in preview`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.table import Table
+
+from forewarn_cli.client.control import ControlClient, parsed
+from forewarn_cli.failures import BadInput
+from forewarn_cli.output import print_json, stderr, stdout, styled
+from forewarn_cli.policy_file import read_policy
+from forewarn_cli.scaleset.account import Account
+from forewarn_cli.scaleset.resources import Compute, Vm
+from forewarn_cli.scaleset.rule import Rule
+from forewarn_cli.scaleset.saved import read_instances
+from forewarn_cli.scaleset.scale_in import Prediction, Removal, predict
+from forewarn_contract.answers import MemberView, Status
+from forewarn_contract.arm.ids import Kind
+from forewarn_contract.policy.document import parse_policy
+from forewarn_contract.reasons import Standing
+from forewarn_contract.wording import counted, listed
+from forewarn_protocol.clock import iso_time
+
+
+@dataclass(frozen=True)
+class Source:
+    instances: Sequence[Vm]
+    # Empty if a saved list does not tell.
+    group: str
+    # None: not known.
+    rule: str | None = None
+    caveats: Sequence[str] = ()
+
+
+def from_file(path: Path) -> Source:
+    vms = read_instances(path)
+    unsure = any(not vm.instance_id.isdecimal() for vm in vms)
+    caveat = "A Flexible set's list may leave out protection. Name the scale set to have it read."
+    return Source(vms, _group_of(vms[0]) if vms else "", caveats=[caveat] if unsure else [])
+
+
+def _group_of(vm: Vm) -> str:
+    """A set's tags reach its instances, so one of them can stand for it."""
+    flexible = vm.virtual_machine_scale_set
+    scale_set = Compute(id=flexible.id if flexible else vm.id, name=vm.name, tags=vm.tags)
+    try:
+        return scale_set.group if scale_set.compute_id.kind is Kind.SCALE_SET else ""
+    except ValueError:
+        return ""
+
+
+def from_azure(account: Account, text: str) -> Source:
+    scale_set = account.scale_set(text)
+    with account.surveying() as survey:
+        vms = survey.instances(scale_set)
+    caveat = "The set has prioritizeUnhealthyVMs on, so unhealthy VMs go before these."
+    return Source(
+        vms, scale_set.group, scale_set.rule, [caveat] if scale_set.unhealthy_first else []
+    )
+
+
+def preview(
+    source: Source,
+    rule: Rule | None,
+    count: int,
+    policy: Path | ControlClient | None,
+    *,
+    as_json: bool,
+) -> None:
+    if rule is None and source.rule not in (None, *Rule):
+        raise BadInput(f"The set's rule, {source.rule}, is not known here. Give --rule.")
+    chosen = rule or Rule(source.rule or Rule.DEFAULT)
+    prediction = predict(source.instances, chosen, count)
+    floor = list(_floor_remarks(source, prediction, policy))
+    if as_json:
+        print_json([_as_json(*each) for each in enumerate(prediction.removals, 1)])
+    else:
+        _print_table(prediction, chosen, len(source.instances))
+    remarks = [*source.caveats, *prediction.caveats, *floor]
+    if rule is None and source.rule is None:
+        remarks.insert(0, "A saved list does not show the set's rule. Give --rule if it has one.")
+    console = stderr() if as_json else stdout()
+    for remark in [*remarks, "This is an estimate: Azure chooses when the scale-in happens."]:
+        style = "bold yellow" if remark.startswith("Warning") else ""
+        console.print(styled(remark, style), soft_wrap=True)
+
+
+def _as_json(order: int, removal: Removal) -> dict[str, object]:
+    vm = removal.vm
+    return {
+        "order": order,
+        "name": vm.name,
+        "instance_id": vm.instance_id,
+        "zone": vm.zone or None,
+        "time_created": vm.time_created and iso_time(vm.time_created.timestamp()),
+        "why": removal.why,
+    }
+
+
+def _print_table(prediction: Prediction, rule: Rule, size: int) -> None:
+    console, going = stdout(), len(prediction.removals)
+    console.print(f"By the rule {rule}, {going} of {counted(size, 'VM')} would go.")
+    table = Table("#", box=None, pad_edge=False)
+    table.add_column("VM", overflow="fold")
+    table.add_column("Why")
+    for order, removal in enumerate(prediction.removals, 1):
+        table.add_row(str(order), styled(removal.vm.name), styled(removal.why))
+    if going:
+        console.print(table)
+    console.print()
+    if prediction.spared:
+        names = listed(vm.name for vm in prediction.spared)
+        console.print(styled(f"Protected, and so skipped: {names}."), soft_wrap=True)
+
+
+def _floor_remarks(
+    source: Source, prediction: Prediction, policy: Path | ControlClient | None
+) -> Iterator[str]:
+    if policy is None:
+        how = "--policy FILE" if source.rule is None else "--url or --policy FILE"
+        yield f"min_available was not checked. Give {how} for that."
+        return
+    if isinstance(policy, Path):
+        floor = _floor_in_file(policy, source.group)
+        left = _running(prediction.left)
+    else:
+        floor, left = _floor_and_left(policy, source.group, prediction)
+    if floor is not None and left < floor:
+        yield (
+            f"Warning: this would leave {counted(left, 'VM')} available, "
+            f"and min_available for {source.group} is {floor}."
+        )
+
+
+def _running(vms: Sequence[Vm]) -> int:
+    # With no instance view, nothing says that a VM is down.
+    return sum(vm.running or not vm.statuses for vm in vms)
+
+
+def _floor_in_file(path: Path, group: str) -> int | None:
+    if not group:
+        raise BadInput("The file does not name the scale set, so its group in --policy is unknown.")
+    return parse_policy(read_policy(path)).for_group(group).min_available
+
+
+def _floor_and_left(
+    control: ControlClient, group: str, prediction: Prediction
+) -> tuple[int | None, int]:
+    """By the control plane's count, which takes in any other set that shares the group."""
+    views = parsed(Status, control.get("status", group=group)).groups
+    if not (view := next((each for each in views if each.name == group), None)):
+        # No agent of the group has reported, but a rule may already name it.
+        text = control.get("policy")["text"]
+        return parse_policy(text).for_group(group).min_available, _running(prediction.left)
+    members = parsed(list[MemberView], control.get("members", group=group))
+    available = {each.vm.vm_id.lower() for each in members if each.standing is Standing.MEMBER}
+    available -= {each.vm_id for each in view.unavailable}
+    going = {removal.vm.vm_id.lower() for removal in prediction.removals}
+    return view.min_available, len(available - going)

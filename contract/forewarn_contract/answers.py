@@ -1,0 +1,269 @@
+"""The answers of the operator's routes. The command line reads them back into the same classes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self
+
+from pydantic import BaseModel
+
+from forewarn_contract.moment import Moment
+from forewarn_contract.policy.document import GroupPolicy
+from forewarn_contract.protection import Level
+from forewarn_contract.reasons import Standing
+from forewarn_contract.records import Record
+from forewarn_contract.refusals import Problem
+from forewarn_contract.stages import Stage
+from forewarn_protocol.sync import AgentFacts, VmFacts
+
+
+@dataclass(frozen=True, kw_only=True)
+class Done:
+    group: str
+    event_id: str = ""
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class EventVm:
+    name: str
+    vm_id: str
+    reported: bool
+    holds_slot: bool
+    drain: str
+    failures: int
+    forced: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class EventView:
+    id: str
+    group: str
+    type: str
+    status: str
+    source: str
+    description: str
+    duration_s: int | None
+    first_seen: Moment
+    not_before: Moment | None
+    last_moment: Moment | None
+    stage: Stage
+    reason: str
+    message: str
+    admission: int | None
+    # From 1, among the events that wait only for room.
+    queue_position: int | None
+    vms: tuple[EventVm, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnavailableVm:
+    name: str
+    vm_id: str
+    # A phase, or silent, shutting_down, unhealthy, hit or holds_slot.
+    cause: str
+    last_heard: Moment
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupView:
+    name: str
+    members: int
+    available: int
+    # Reporting, but not yet healthy, and so not members.
+    joining: int
+    observing: int
+    # How many may be unavailable at once, under both limits below.
+    slots: int
+    max_unavailable: int | None
+    min_available: int | None
+    held: bool
+    next_window: Moment | None
+    unavailable: tuple[UnavailableVm, ...]
+    # Those under way, then the queue in order, then the rest.
+    events: tuple[EventView, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlertView:
+    group: str
+    kind: str
+    opened_at: Moment
+    message: str
+    count: int
+    vms: tuple[str, ...]
+    events: tuple[str, ...]
+
+
+class LeaseState(StrEnum):
+    STUCK = "stuck"  # lifting, for so long that it needs a person
+    PENDING = "pending"  # ARM has not confirmed it
+    PROTECTED = "protected"
+    LIFTING = "lifting"  # the last lease has ended, and ARM still shows its protection
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeaseView:
+    group: str
+    vm: str
+    vm_id: str
+    state: LeaseState
+    level: Level
+    # None, and no actor, while lifting or stuck.
+    until: Moment | None
+    actor: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeaseAnswer:
+    # Until it is true, the caller must not go on, and asks again.
+    confirmed: bool
+    until: Moment | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Revoked:
+    leases_ended: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class HoldView:
+    # A group's name or a glob, in lower case.
+    match: str
+    reason: str
+    actor: str
+    at: Moment
+    until: Moment
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    time: Moment
+    policy_version: int
+    last_sweep: Moment | None
+    # Alerts and the filing of history wait for the sweep.
+    sweep_is_late: bool
+    alerts: tuple[AlertView, ...]
+    holds: tuple[HoldView, ...]
+    leases: tuple[LeaseView, ...]
+    groups: tuple[GroupView, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation:
+    time: Moment
+    event_id: str
+    # None once the event is over.
+    event: EventView | None
+    # Every rule, hold and VM that keeps it back now.
+    blockers: tuple[Problem, ...]
+    records: tuple[Record, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistoryPage:
+    records: tuple[Record, ...]
+    # Pass it as `cursor` for the next page. A page may be empty and still have one.
+    next: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemberView:
+    group: str
+    standing: Standing
+    vm: VmFacts
+    agent: AgentFacts
+    phase: str
+    healthy: bool
+    feed_ok: bool
+    silent: bool
+    last_heard: Moment
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyView:
+    """Version 0 is the built-in defaults."""
+
+    version: int = 0
+    text: str = ""
+    actor: str = ""
+    at: Moment | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyValues:
+    max_unavailable: int | str | None
+    min_available: int | None
+    slots: int
+    ride_out_freeze_s: float
+    long_freeze: str
+    approval: Mapping[str, str]
+    heartbeat_s: float
+    windows: tuple[str, ...]
+    blackouts: tuple[str, ...]
+
+    @classmethod
+    def of(cls, policy: GroupPolicy, members: int) -> Self:
+        in_words = {
+            "windows": tuple(map(str, policy.windows)),
+            "blackouts": tuple(map(str, policy.blackouts)),
+        }
+        return cls(**{**vars(policy), **in_words}, slots=policy.slots(members))
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupPlan:
+    name: str
+    members: tuple[str, ...]
+    # The `match` of the rule that applies. None: only the defaults do.
+    rule: str | None
+    live: PolicyValues
+    planned: PolicyValues
+
+
+@dataclass(frozen=True, kw_only=True)
+class IdleRule:
+    table: str
+    number: int
+    match: str
+    # It matches groups, but an earlier rule takes them all.
+    shadowed: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    base_version: int
+    diff: tuple[str, ...]
+    groups: tuple[GroupPlan, ...]
+    idle_rules: tuple[IdleRule, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Applied:
+    version: int
+    changed: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class HoldPlaced:
+    hold: HoldView
+    groups: tuple[str, ...]
+    # Open events in those groups that go ahead while the hold is on.
+    unstoppable: tuple[EventView, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RouteTest:
+    # The route's place among the policy's `[[alerts]]`, from 1.
+    number: int
+    match: str
+    format: str
+    # The name of the app setting.
+    secret: str
+    ok: bool
+    message: str
+
+
+class Identity(BaseModel):
+    name: str
+    roles: list[str]

@@ -1,0 +1,1 @@
+"""The arithmetic of interruptions and VM-minutes, from history. Pure."""

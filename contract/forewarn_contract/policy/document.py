@@ -1,0 +1,204 @@
+"""The policy file: reading it, and working out the values that apply to one group."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Annotated, Final
+
+import tomli
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from forewarn_contract.policy.calendar import Blackout, Window
+from forewarn_contract.policy.fields import Section, number, one_of
+from forewarn_protocol.events import GOVERNED_TYPES, AgentPolicy, LongFreeze
+from forewarn_protocol.typos import pasted_character_hint
+
+MAX_POLICY_BYTES: Final = 64 * 1024
+QUORUM_HEARTBEAT_S: Final = 10
+PROBLEMS_SHOWN: Final = 10
+# A route must not be able to send the app's own credentials, or post to its token endpoint.
+_PLATFORM_SETTING: Final = re.compile(
+    r"IDENTITY_|MSI_|WEBSITE_|APPSETTING_|AZUREWEBJOBS|AZURE_|FUNCTIONS_|CONTAINER_"
+    r"|APPLICATIONINSIGHTS_|FOREWARN_(?!ALERT_)",
+    re.IGNORECASE,
+)
+
+
+class ApprovalMode:
+    AUTO: Final = "auto"
+    MANUAL: Final = "manual"
+    NEVER: Final = "never"
+
+
+class PolicyError(ValueError):
+    """Each line names the file, the key and what is allowed."""
+
+
+def _read_budget(value: object) -> int | str:
+    if type(value) is int and value >= 1:
+        return value
+    match = re.fullmatch(r"\s*([0-9]{1,3})\s*%\s*", str(value))
+    if match and 1 <= int(match[1]) <= 100:
+        return f"{int(match[1])}%"
+    allowed = 'a count from 1, without quotes, or "1%" to "100%"'
+    raise ValueError(f"{value!r} is not allowed; use {allowed}")
+
+
+def _read_approval(value: object) -> dict[str, str]:
+    read_mode = one_of((ApprovalMode.AUTO, ApprovalMode.MANUAL, ApprovalMode.NEVER))
+    if not isinstance(value, dict):
+        return dict.fromkeys(GOVERNED_TYPES, read_mode(value))
+    modes = {one_of(GOVERNED_TYPES)(kind): read_mode(mode) for kind, mode in value.items()}
+    if len(modes) < len(value):
+        raise ValueError("names one event type twice")
+    return modes
+
+
+def _read_setting_name(value: str) -> str:
+    # The value is not repeated, since the likely mistake is to paste the secret itself.
+    if not re.fullmatch(r"[A-Za-z_]\w{0,63}", value, re.ASCII) or re.fullmatch(
+        r"[^\W_]{32}", value
+    ):
+        raise ValueError("must be the name of an app setting, such as PAGER_KEY, not the secret")
+    if _PLATFORM_SETTING.match(value):
+        raise ValueError(f"{value} belongs to Azure or Forewarn; name a setting of your own")
+    return value
+
+
+Pattern = Annotated[
+    str, Field(min_length=1, max_length=256), AfterValidator(lambda text: text.strip().lower())
+]
+_read_long_freeze = one_of((LongFreeze.DRAIN_IF_ROOM, LongFreeze.DRAIN, LongFreeze.RIDE_OUT))
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupPolicy:
+    """The values in force for one group. The defaults here are the product's defaults."""
+
+    max_unavailable: int | str | None = "20%"
+    min_available: int | None = None
+    ride_out_freeze_s: float = AgentPolicy.ride_out_freeze_s
+    long_freeze: str = AgentPolicy.long_freeze
+    approval: Mapping[str, str] = field(
+        default_factory=lambda: dict.fromkeys(GOVERNED_TYPES, ApprovalMode.AUTO)
+    )
+    heartbeat_s: float = AgentPolicy.heartbeat_s
+    windows: tuple[Window, ...] = ()
+    blackouts: tuple[Blackout, ...] = ()
+
+    def most_unavailable(self, members: int) -> int | None:
+        if isinstance(self.max_unavailable, str):
+            return max(1, members * int(self.max_unavailable.rstrip("%")) // 100)
+        return self.max_unavailable
+
+    def slots(self, members: int) -> int:
+        """How many members of a healthy group may be unavailable at once."""
+        most = self.most_unavailable(members)
+        above_floor = max(0, members - (self.min_available or 0))
+        return above_floor if most is None else min(most, above_floor)
+
+    def for_agents(self, version: int) -> AgentPolicy:
+        return AgentPolicy(
+            version=version,
+            ride_out_freeze_s=self.ride_out_freeze_s,
+            long_freeze=self.long_freeze,
+            min_available=self.min_available,
+            heartbeat_s=self.heartbeat_s,
+        )
+
+
+class PolicyKeys(Section):
+    """`[defaults]`. A new policy key is a field here and in GroupPolicy."""
+
+    max_unavailable: Annotated[int | str | None, BeforeValidator(_read_budget)] = None
+    min_available: Annotated[int | None, BeforeValidator(number(1, 100_000, whole=True))] = None
+    ride_out_freeze_s: Annotated[float | None, BeforeValidator(number(0, 3600))] = None
+    long_freeze: Annotated[str | None, BeforeValidator(_read_long_freeze)] = None
+    approval: Annotated[dict[str, str] | None, BeforeValidator(_read_approval)] = None
+    heartbeat_s: Annotated[float | None, BeforeValidator(number(1, 900))] = None
+    windows: tuple[Window, ...] | None = None
+    blackouts: tuple[Blackout, ...] | None = None
+
+    def over(self, base: GroupPolicy) -> GroupPolicy:
+        if self.min_available is not None:
+            base = replace(base, max_unavailable=None, heartbeat_s=QUORUM_HEARTBEAT_S)
+        given = {key: getattr(self, key) for key in self.model_fields_set - {"match"}}
+        given["approval"] = {**base.approval, **(self.approval or {})}
+        return replace(base, **given)
+
+
+class GroupRule(PolicyKeys):
+    match: Pattern
+
+
+class AlertRoute(Section):
+    match: Pattern = "*"
+    format: Annotated[str, BeforeValidator(one_of(("pagerduty", "teams", "slack", "json")))]
+    secret: Annotated[str, AfterValidator(_read_setting_name)]
+
+
+class Policy(Section):
+    defaults: PolicyKeys = PolicyKeys()
+    groups: tuple[GroupRule, ...] = ()
+    alerts: tuple[AlertRoute, ...] = ()
+
+    @classmethod
+    def unknown(cls, key: str, allowed: Iterable[str]) -> str:
+        if key in PolicyKeys.model_fields:
+            return f"{key!r} is in no table; put it under [defaults] or a [[groups]] rule"
+        return super().unknown(key, allowed)
+
+    def rule_for(self, group: str) -> GroupRule | None:
+        return next((rule for rule in self.groups if matches(rule.match, group)), None)
+
+    def for_group(self, group: str) -> GroupPolicy:
+        defaults = self.defaults.over(GroupPolicy())
+        rule = self.rule_for(group)
+        return rule.over(defaults) if rule else defaults
+
+
+def matches(pattern: str, group: str) -> bool:
+    """Whether a name or glob matches the whole of a group's name, in any letter case."""
+    # A tag's value may hold brackets, so a name must match itself even where its glob would not.
+    return pattern.lower() == group or fnmatchcase(group, pattern.lower())
+
+
+def policy_text(content: bytes, source: str) -> str:
+    """A policy file's text, with no byte-order mark and with plain line ends."""
+    try:
+        return content.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise PolicyError(f"{source}: is not UTF-8 text; save it as UTF-8") from None
+
+
+@lru_cache(maxsize=8)
+def parse_policy(text: str, source: str = "policy") -> Policy:
+    if len(text.encode(errors="replace")) > MAX_POLICY_BYTES:
+        raise PolicyError(f"{source}: is larger than the limit of {MAX_POLICY_BYTES // 1024} KiB")
+    try:
+        tables = tomli.loads(text)
+    except RecursionError:
+        raise PolicyError(f"{source}: is nested too deeply") from None
+    except ValueError as error:
+        hint = pasted_character_hint(error)
+        raise PolicyError(f"{source}: is not valid TOML: {error}{hint}") from None
+    try:
+        return Policy.model_validate(tables)
+    except ValidationError as error:
+        problems = [f"{source}: {_describe(each)}" for each in error.errors()[:PROBLEMS_SHOWN]]
+        raise PolicyError("\n".join(problems)) from None
+
+
+def _describe(problem: ErrorDetails) -> str:
+    path = "".join(f"[{at + 1}]" if isinstance(at, int) else f".{at}" for at in problem["loc"])
+    plain_words = {
+        "missing": "is required",
+        "string_type": "must be text in quotes",
+        "string_too_short": "must not be empty",
+        "tuple_type": "must be a list, such as [...] or a [[double-bracket]] table",
+    }
+    message = plain_words.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+    return f"{path.lstrip('.')}: {message}" if path else message

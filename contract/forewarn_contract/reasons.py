@@ -1,0 +1,91 @@
+"""The stable codes that come with every decision and alert."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Final
+
+
+class Reason(StrEnum):
+    # The event needs no slot.
+    PREEMPT = "preempt"
+    RIDDEN_OUT = "ridden_out"
+    UNKNOWN_EVENT = "unknown_event"
+    STARTED = "started"
+    RECOVERING = "recovering"
+
+    # Its VMs are not ready to be admitted.
+    NOT_REPORTED = "not_reported"
+    OBSERVING = "observing"
+    NOTHING_TO_DRAIN = "nothing_to_drain"
+    VM_BUSY = "vm_busy"
+    BACKING_OFF = "backing_off"
+    TOO_LATE = "too_late"
+
+    # Policy or a person keeps it back.
+    HELD = "held"
+    BLACKOUT = "blackout"
+    APPROVAL_NEVER = "approval_never"
+    NEEDS_CONSENT = "needs_consent"
+    OUTSIDE_WINDOW = "outside_window"
+
+    # The group has no room.
+    NEVER_FITS = "never_fits"
+    BUDGET_FULL = "budget_full"
+    BELOW_MIN_AVAILABLE = "below_min_available"
+    LAST_SERVING = "last_serving"
+    QUEUED = "queued"
+
+    # Why it was admitted.
+    FITS = "fits"
+    SICK = "sick"
+    TERMINATE = "terminate"
+
+    # Once admitted.
+    DRAINING = "draining"
+    AWAITING_HEARTBEATS = "awaiting_heartbeats"
+    IN_MAINTENANCE = "in_maintenance"
+    APPROVED = "approved"
+    ALL_DRAINED = "all_drained"
+    DRAINS_FAILED = "drains_failed"
+    EVENT_CHANGED = "event_changed"
+
+    # Why a VM left its group.
+    ENDED = "ended"
+    RETIRED = "retired"
+    REPLACED = "replaced"
+    MOVED = "moved"
+    DELETED = "deleted"
+    DEALLOCATED = "deallocated"
+    SILENT = "silent"
+
+    BY_OPERATOR = "by_operator"
+    FORCED_BY_OPERATOR = "forced_by_operator"
+    EXPIRED = "expired"
+    ENTRY_REJECTED = "entry_rejected"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reason: Reason
+    message: str
+
+
+class Cause(StrEnum):
+    """Why a VM is unavailable, where its phase does not say."""
+
+    SILENT = "silent"
+    SHUTTING_DOWN = "shutting_down"
+    UNHEALTHY = "unhealthy"
+    HIT = "hit"
+    HOLDS_SLOT = "holds_slot"
+
+
+class Standing(StrEnum):
+    JOINING = "joining"  # reporting, but not yet healthy
+    MEMBER = "member"
+    LEFT = "left"
+
+
+IN_THE_QUEUE: Final = frozenset(
+    {Reason.QUEUED, Reason.BUDGET_FULL, Reason.BELOW_MIN_AVAILABLE, Reason.LAST_SERVING}
+)

@@ -1,0 +1,112 @@
+"""The bodies and queries of the operator's routes."""
+
+from typing import Annotated, Final
+
+from pydantic import AfterValidator, AwareDatetime, BaseModel, Field
+
+from forewarn_contract.arm.ids import ComputeId
+from forewarn_contract.protection import MAX_LEASE_S, Level
+from forewarn_protocol.limits import (
+    MAX_GROUP_TAG_CHARS,
+    MAX_HOLD_DAYS,
+    MAX_NAME_CHARS,
+    VM_ID_PATTERN,
+)
+from forewarn_protocol.sync import VmFacts
+
+MAX_REASON_CHARS: Final = 500
+Name = Annotated[str, Field(min_length=1, max_length=256, pattern=r"\S")]
+
+
+class HoldRequest(BaseModel):
+    group: Name
+    for_s: float = Field(gt=0, le=MAX_HOLD_DAYS * 86400)
+    reason: str = Field(min_length=1, max_length=MAX_REASON_CHARS)
+
+
+class ReleaseRequest(BaseModel):
+    group: Name
+
+
+class ApproveRequest(BaseModel):
+    event: Name
+    force: bool = False
+
+
+class VmRequest(BaseModel):
+    vm: Name
+    group: Name | None = None
+
+
+class PolicyRequest(BaseModel):
+    text: str
+    # The version that the caller planned against.
+    base_version: int | None = Field(None, ge=0)
+
+
+MAX_PAGE_RECORDS: Final = 5000
+Filter = Annotated[str | None, Field(min_length=1, max_length=256)]
+# A record's `position`.
+Cursor = Annotated[str | None, Field(pattern=r"^0[0-3][0-9]{15}\|[0-9a-f]{1,64}$")]
+
+
+class HistoryQuery(BaseModel):
+    """Every filter ignores letter case."""
+
+    since: AwareDatetime | None = None
+    until: AwareDatetime | None = None
+    group: Filter = Field(None, description="A name or a glob")
+    vm: Filter = Field(None, description="A name, a glob or a vmId")
+    event: Filter = Field(None, description="An event's id, or the start of it")
+    type: Filter = None
+    step: Filter = Field(None, description="One step, or several with commas between")
+    reason: Filter = None
+    actor: Filter = Field(None, description="A name or a glob")
+    text: Filter = Field(None, description="Words in the message, or in any name")
+    limit: int = Field(1000, ge=1, le=MAX_PAGE_RECORDS)
+    cursor: Cursor = None
+
+
+def _instance_id(text: str) -> str:
+    if not ComputeId.parse(text).instance:
+        raise ValueError("must be the id of a scale set's instance")
+    return text
+
+
+def _protecting(level: Level) -> Level:
+    if level is Level.NONE:
+        raise ValueError(f"must be {Level.SCALE_IN} or {Level.SCALE_SET_ACTIONS}")
+    return level
+
+
+# Chosen by the caller, which makes a repeated request harmless.
+LeaseId = Annotated[str, Field(pattern=r"^[0-9A-Za-z-]{8,64}$")]
+Seconds = Annotated[float, Field(gt=0, le=MAX_LEASE_S)]
+Protecting = Annotated[Level, AfterValidator(_protecting)]
+
+
+class OwnLease(BaseModel):
+    vm: VmFacts
+    lease_id: LeaseId
+
+
+class OwnLeaseRequest(OwnLease):
+    for_s: Seconds
+
+
+class InstanceRequest(BaseModel):
+    """The VM, as the operator read it in ARM. Nothing is written unless ARM shows this `vm_id`."""
+
+    instance: Annotated[str, AfterValidator(_instance_id)]
+    vm_id: str = Field(pattern=VM_ID_PATTERN)
+    name: str = Field(min_length=1, max_length=MAX_NAME_CHARS)
+    group: str = Field(min_length=1, max_length=MAX_GROUP_TAG_CHARS)
+
+
+class KeepRequest(InstanceRequest):
+    level: Protecting
+
+
+class LeaseRequest(KeepRequest):
+    lease_id: LeaseId
+    for_s: Seconds

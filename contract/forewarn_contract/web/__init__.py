@@ -1,0 +1,1 @@
+"""What the control plane's routes and the dashboard's server share."""

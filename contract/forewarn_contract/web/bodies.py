@@ -1,0 +1,67 @@
+"""Reading a request's body within the limits."""
+
+import json
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, Query, Request
+from pydantic import TypeAdapter, ValidationError
+
+from forewarn_contract.refusals import BadInput, TooLarge
+from forewarn_protocol.limits import MAX_NESTING_LEVELS, MAX_REQUEST_BYTES
+
+T = TypeVar("T")
+
+
+async def read_json(request: Request) -> Any:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_REQUEST_BYTES:
+            limit = f"{MAX_REQUEST_BYTES // 1024} KiB"
+            raise TooLarge("too_large", f"The body is larger than the limit of {limit}.")
+    too_deep = BadInput("too_deep", f"The body is nested more than {MAX_NESTING_LEVELS} deep.")
+    try:
+        document = json.loads(body)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise BadInput("malformed", f"The body is not JSON: {error}.") from None
+    level = [document]
+    for _ in range(MAX_NESTING_LEVELS):
+        level = [inner for outer in level for inner in _inside(outer)]
+    if any(isinstance(value, dict | list) for value in level):
+        raise too_deep
+    return document
+
+
+def _inside(value: object) -> Any:
+    return value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+
+
+def describe(location: tuple[int | str, ...], message: str) -> str:
+    return f"{'.'.join(map(str, location)) or 'body'}: {message}"
+
+
+def validate(adapter: TypeAdapter[T], document: object) -> T:
+    try:
+        # Only from JSON does strict validation build dataclasses and tuples.
+        return adapter.validate_json(json.dumps(document), strict=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise BadInput("malformed", describe(first["loc"], first["msg"])) from None
+
+
+def json_body(kind: type[T]) -> Any:
+    """A body parameter. Put it after the caller, so that a stranger's body is never read.
+
+    FastAPI's own body parameters read any amount, and do so before sign-in.
+    """
+    adapter = TypeAdapter(kind)
+
+    async def read(request: Request) -> T:
+        return validate(adapter, await read_json(request))
+
+    return Depends(read)
+
+
+NameInQuery = Annotated[str, Query(min_length=1, max_length=256)]

@@ -1,5 +1,0 @@
-"""What ARM says of each VM: who may speak for it, its group, and whether it still exists."""
-
-from forewarn_control.arm_directory.directory import ArmDirectory
-
-__all__ = ["ArmDirectory"]

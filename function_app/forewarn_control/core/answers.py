@@ -1,0 +1,68 @@
+"""What a VM is told, from the stored decisions."""
+
+from collections.abc import Iterator, Mapping
+from typing import Final
+
+from forewarn_contract.reasons import Reason, Standing
+from forewarn_control.core.approval import is_approved
+from forewarn_control.core.state import Member, RelayOrder, TrackedEvent
+from forewarn_control.core.timings import Timings
+from forewarn_protocol.events import Handling, handling_of
+from forewarn_protocol.sync import Approval, Decision, Drain, EventReport, Relay
+
+# At about six rows a report, this is a third of the 2,000 a second that Azure allows a partition.
+FIRST_REPORTS_PER_S: Final = 120
+MAX_SPREAD_S: Final = 8
+
+
+def decision_for(member: Member, tracked: TrackedEvent) -> Decision:
+    admission = tracked.admission if member.vm_id in tracked.holders else None
+    # An approval that is not yet sent pauses while any VM drains again, as after a boot.
+    all_drained = admission is not None and admission.drained_at is not None
+    approval = tracked.approval if is_approved(tracked) and not tracked.event.started else None
+    return Decision(
+        event_id=tracked.key,
+        reason=tracked.reason,
+        message=tracked.message,
+        admission=admission.number if admission else None,
+        terms=admission.terms if admission else None,
+        approval=Approval(terms=approval.terms, forced=approval.forced)
+        if approval and (approval.forced or all_drained)
+        else None,
+    )
+
+
+def relays_for(member: Member, order: RelayOrder, now: float) -> Iterator[Relay]:
+    if order.scope == member.scope and order.vm_id != member.vm_id and now < order.until:
+        for event_id, terms in (*order.events.items(), ("", None)):
+            yield Relay(vm_id=order.vm_id, vm_name=order.vm_name, event_id=event_id, terms=terms)
+
+
+def awaits_decision(member: Member, report: EventReport) -> bool:
+    event = report.event
+    drains = handling_of(event, member.policy) in (Handling.DRAIN, Handling.DRAIN_IF_ROOM)
+    in_maintenance = event.is_maintenance and report.drain == Drain.DONE
+    left_out = member.standing is Standing.LEFT or member.picture.agent.observe
+    return drains and not (event.started or in_maintenance or left_out)
+
+
+def call_interval_s(
+    member: Member, events: Mapping[str, TrackedEvent], timings: Timings, now: float
+) -> float:
+    intervals = [member.policy.heartbeat_s]
+    for report in member.picture.events:
+        event, tracked = report.event, events.get(report.event.key)
+        # Someone is waiting at a prompt for own maintenance, so it is never distant.
+        distant = (event.not_before or now) - now > timings.distant_event_s
+        if tracked and tracked.reason == Reason.AWAITING_HEARTBEATS:
+            intervals.append(timings.awaiting_heartbeats_call_s)
+        elif awaits_decision(member, report) and (not distant or report.drain != Drain.NONE):
+            intervals.append(timings.waiting_call_s)
+        elif not event.started:
+            intervals.append(timings.distant_call_s)
+    return min(intervals)
+
+
+def spread_s(group_rows: int) -> float:
+    """In whole seconds, so that it is nil for a small group and seldom changes in a large one."""
+    return min(MAX_SPREAD_S, group_rows // FIRST_REPORTS_PER_S)

@@ -1,0 +1,102 @@
+"""Who has gone silent, and whose membership has ended."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Final
+
+from forewarn_contract.alerts import AlertKind
+from forewarn_contract.reasons import Reason, Standing, Verdict
+from forewarn_contract.records import CONTROL_PLANE
+from forewarn_control.core.draft import Draft
+from forewarn_control.core.state import Member, Presence
+from forewarn_protocol.clock import format_duration
+from forewarn_protocol.steps import Step
+
+MISSED_HEARTBEATS: Final = 3
+# A heartbeat this much later than agreed may mean that the control plane was down.
+ON_TIME_FACTOR: Final = 1.5
+# An outage shorter than this many sweeps can pass unnoticed.
+UNNOTICED_SWEEPS: Final = 3
+
+
+def is_on_time(member: Member, now: float) -> bool:
+    return now - member.last_heard <= ON_TIME_FACTOR * member.policy.heartbeat_s
+
+
+class Silence:
+    """How long each VM has been quiet while the control plane was there to hear it."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._now = draft.now
+        # A peer's unbroken heartbeats prove that we were up, even if the sweep has stopped.
+        runs = (each.heard_since for each in draft.members.values() if is_on_time(each, draft.now))
+        self._listening_since = min([draft.rules.up_since, *runs])
+
+    def seconds(self, member: Member) -> float:
+        return self._now - max(member.last_heard, self._listening_since)
+
+    def of(self, member: Member) -> bool:
+        return member.silent or self.seconds(member) > MISSED_HEARTBEATS * member.policy.heartbeat_s
+
+
+def leave(draft: Draft, member: Member, verdict: Verdict, actor: str = CONTROL_PLANE) -> None:
+    draft.put_member(replace(member, standing=Standing.LEFT))
+    draft.record(
+        (Member, member.vm_id),
+        Step.LEFT,
+        verdict.reason,
+        verdict.message,
+        vm=member.name,
+        vm_id=member.vm_id,
+        actor=actor,
+    )
+
+
+def with_incident(member: Member, kind: AlertKind, now: float) -> Member:
+    return replace(member, incidents={**member.incidents, kind: now})
+
+
+def mark_silent(draft: Draft, silence: Silence) -> None:
+    """Store silence, which alerts, once no unnoticed outage could account for it."""
+    beyond_doubt_s = (UNNOTICED_SWEEPS + 1) * draft.rules.timings.sweep_s
+    for member in draft.present_members():
+        if not member.silent and silence.of(member) and silence.seconds(member) > beyond_doubt_s:
+            draft.put_member(replace(member, silent=True))
+
+
+def drop_replaced(draft: Draft) -> None:
+    """Scale sets reuse instance ids, so a new VM under an old ARM id means the old one is gone."""
+    members = draft.present_members()
+    newest = {
+        member.picture.vm.resource_id.lower(): member
+        for member in sorted(members, key=lambda each: each.first_heard)
+    }
+    for member in members:
+        if member.last_heard < newest[member.picture.vm.resource_id.lower()].first_heard:
+            message = f"{member.name} was replaced by a new VM of the same name."
+            leave(draft, member, Verdict(Reason.REPLACED, message))
+
+
+def in_doubt(draft: Draft) -> list[Member]:
+    """The VMs that are worth asking ARM about."""
+    silence = Silence(draft)
+    return [
+        member
+        for member in draft.present_members()
+        if silence.of(member)
+        or (member.picture.shutting_down and silence.seconds(member) > draft.rules.timings.sweep_s)
+    ]
+
+
+def drop_absent(draft: Draft, presence: Mapping[str, Presence]) -> None:
+    silence = Silence(draft)
+    for member in in_doubt(draft):
+        found = presence.get(member.vm_id)
+        if found in (Presence.DELETED, Presence.DEALLOCATED):
+            leave(draft, member, Verdict(Reason(found), f"Azure shows {member.name} as {found}."))
+        elif found is Presence.UNKNOWN:
+            limit_s = draft.rules.timings.drop_silent_s
+            if silence.seconds(member) > limit_s:
+                message = f"{member.name} was dropped after {format_duration(limit_s)} of silence."
+                dropped = with_incident(member, AlertKind.MEMBER_DROPPED, draft.now)
+                leave(draft, dropped, Verdict(Reason.SILENT, message))

@@ -1,0 +1,130 @@
+"""What an operator can do to a group. Each is safe to repeat, since a commit may be retried."""
+
+from dataclasses import replace
+
+from forewarn_contract.reasons import Reason, Standing, Verdict
+from forewarn_contract.refusals import Clash
+from forewarn_control.core.admission import admission_stands, admit, needs_no_slot
+from forewarn_control.core.approval import is_approved
+from forewarn_control.core.draft import Draft
+from forewarn_control.core.membership import leave
+from forewarn_control.core.state import DatedApproval, Member, RelayOrder, TrackedEvent
+from forewarn_protocol.steps import Step
+from forewarn_protocol.sync import Drain
+
+
+def _why_not_approvable(draft: Draft, tracked: TrackedEvent, *, force: bool) -> str | None:
+    if tracked.event.is_maintenance:
+        return "Own maintenance is never approved; it ends with `forewarn-agent maintenance end`."
+    verdict = needs_no_slot(draft, tracked)
+    if verdict is None or (force and _is_pending_ride_out(draft, tracked)):
+        return None
+    return f"There is nothing to approve. {verdict.message}"
+
+
+def _is_pending_ride_out(draft: Draft, tracked: TrackedEvent) -> bool:
+    verdict = needs_no_slot(draft, tracked)
+    return verdict is not None and verdict.reason is Reason.RIDDEN_OUT and not tracked.event.started
+
+
+def approve(draft: Draft, event_key: str, actor: str, *, force: bool) -> None:
+    tracked = draft.events.get(event_key)
+    if tracked is None:
+        raise Clash("not_approvable", "There is nothing to approve. The event is over.")
+    if objection := _why_not_approvable(draft, tracked, force=force):
+        raise Clash("not_approvable", objection)
+    if force:
+        _force(draft, tracked, actor)
+    elif not tracked.consent_by or tracked.retry_at is not None:
+        verdict = Verdict(Reason.BY_OPERATOR, f"{actor} agreed to bring it forward.")
+        draft.record_for_each_vm(tracked, Step.CONSENTED, verdict, actor)
+        draft.update(replace(tracked, consent_by=actor, retry_at=None))
+
+
+def _is_forced(tracked: TrackedEvent) -> bool:
+    return tracked.approval is not None and tracked.approval.forced and is_approved(tracked)
+
+
+def _force(draft: Draft, tracked: TrackedEvent, actor: str) -> None:
+    if _is_forced(tracked):
+        return
+    verdict = Verdict(Reason.FORCED_BY_OPERATOR, f"{actor} forced it, drained or not.")
+    if not _is_pending_ride_out(draft, tracked) and not admission_stands(draft, tracked):
+        tracked = admit(draft, tracked, verdict, actor)
+    draft.record_for_each_vm(tracked, Step.APPROVED, verdict, actor)
+    approval = DatedApproval(terms=tracked.event.terms, at=draft.now, forced=True)
+    draft.update(replace(tracked, approval=approval))
+
+
+def neighbours_of(draft: Draft, vm: Member) -> list[Member]:
+    """The VMs that may see its events in their own feeds, and can send an approval."""
+    return [
+        other
+        for other in draft.present_members()
+        if other.scope == vm.scope and other.vm_id != vm.vm_id and not other.picture.agent.observe
+    ]
+
+
+def _is_covered_by_naming(draft: Draft, tracked: TrackedEvent, vm: Member) -> bool:
+    """Naming one VM must not strike another undrained, unless the event was forced by its id."""
+    if _is_forced(tracked):
+        return True
+    reporters = draft.reporters_of(tracked)
+    drained = {name for name, each in reporters.items() if each.report.drain == Drain.DONE}
+    return set(tracked.event.terms.vms) <= {vm.name.lower(), *drained}
+
+
+def approve_for_vm(draft: Draft, vm_id: str, actor: str, asked_at: float) -> None:
+    """Force what is known to name the VM, and have a neighbour send the approval."""
+    vm = draft.members[vm_id]
+    known = [
+        tracked
+        for tracked in draft.events.values()
+        if vm in draft.named_by(tracked).values()
+        and not _why_not_approvable(draft, tracked, force=True)
+        and _is_covered_by_naming(draft, tracked, vm)
+    ]
+    for tracked in known:
+        _force(draft, tracked, actor)
+    if not neighbours_of(draft, vm):
+        if known:
+            return
+        message = f"No other agent shares a feed with {vm.name}, so only it can approve its events."
+        raise Clash("no_neighbour", message)
+    if vm_id in draft.relays and draft.relays[vm_id].at >= asked_at:
+        return
+    draft.relays[vm_id] = RelayOrder(
+        vm_id=vm_id,
+        vm_name=vm.name,
+        scope=vm.scope,
+        events={tracked.key: tracked.event.terms for tracked in known},
+        at=draft.now,
+        until=draft.now + draft.rules.timings.relay_s + draft.rules.policy.heartbeat_s,
+    )
+    message = f"{actor} asked a neighbour to approve for {vm.name}, drained or not."
+    draft.record(
+        (RelayOrder, vm_id),
+        Step.CONSENTED,
+        Reason.FORCED_BY_OPERATOR,
+        message,
+        vm=vm.name,
+        vm_id=vm_id,
+        actor=actor,
+    )
+
+
+def expire_relays(draft: Draft) -> None:
+    """An order must not outlive the hang, or it would approve the VM's next event undrained."""
+    for vm_id, order in list(draft.relays.items()):
+        vm = draft.members.get(vm_id)
+        is_back = vm is not None and vm.last_heard > order.at
+        is_gone = vm is None or vm.standing is Standing.LEFT
+        if is_back or is_gone or draft.now >= order.until:
+            del draft.relays[vm_id]
+
+
+def forget(draft: Draft, vm_id: str, actor: str) -> None:
+    member = draft.members[vm_id]
+    if member.standing is not Standing.LEFT:
+        message = f"{actor} dropped {member.name} from the group."
+        leave(draft, member, Verdict(Reason.BY_OPERATOR, message), actor)

@@ -1,0 +1,195 @@
+"""What the control plane knows about one group. Each class here is stored as a row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import Field
+
+from forewarn_contract.moment import Moment
+from forewarn_contract.reasons import Standing
+from forewarn_protocol.events import AgentPolicy, Event, Terms
+from forewarn_protocol.sync import Approval, EventReport, Mark, Picture
+
+
+@dataclass(frozen=True)
+class Placement:
+    # In lower case: `resource-group/name`, or the value of the `forewarn-group` tag.
+    group: str
+    # The lower-case ARM id of the scale set, availability set or lone VM. VM names are unique
+    # only within it, and one feed reaches no further.
+    scope: str
+
+
+class Presence(StrEnum):
+    """What ARM says of a VM that has gone quiet."""
+
+    PRESENT = "present"
+    DEALLOCATED = "deallocated"
+    DELETED = "deleted"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member:
+    """A VM's last report, and what follows from its run of reports."""
+
+    group: str
+    scope: str
+    picture: Picture
+    mark: Mark
+    journal_mark: Mark = field(default_factory=Mark)
+    version_seen: int = 0
+    standing: Standing
+    # Terminates and Preempts that the control plane closed, so a last report cannot reopen them.
+    closed_events: tuple[str, ...] = ()
+    first_heard: float
+    last_heard: float
+    # The start of its unbroken run of heartbeats: proof that the control plane was up since then.
+    heard_since: float
+    changed_at: float
+    phase_since: float
+    feed_failing_since: float | None = None
+    # Stays set until the VM is heard, so that an outage of ours does not revive a dead VM.
+    silent: bool = False
+    # When each kind of alert was last called for by its journal.
+    incidents: Mapping[str, float] = field(default_factory=dict)
+    # What it was last told. An idle heartbeat is answered from this, with no further read.
+    policy: AgentPolicy
+    spread_s: float = 0
+    # What it was told is out of date, or a relay waits, so its next heartbeat must look further.
+    recheck: bool = False
+
+    @property
+    def vm_id(self) -> str:
+        return self.picture.vm.vm_id.lower()
+
+    @property
+    def name(self) -> str:
+        return self.picture.vm.name
+
+    def report_of(self, event_key: str) -> EventReport | None:
+        return next((each for each in self.picture.events if each.event.key == event_key), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Admission:
+    number: int
+    terms: Terms
+    at: float
+    # It fitted only because its VMs were sick.
+    as_sick: bool = False
+    # Since when passes have found every VM drained.
+    drained_at: float | None = None
+    # Since when a VM has sat drained while a rule kept the approval back.
+    blocked_since: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatedApproval(Approval):
+    """It is never taken back."""
+
+    at: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrackedEvent:
+    """An event, from its first report until every VM that it touched is serving again."""
+
+    event: Event
+    scope: str
+    first_seen: float
+    started_at: float | None = None
+    # The VMs that have reported it and are not yet done with it, by `vm_id`.
+    parties: tuple[str, ...] = ()
+    # The VMs that hold a slot for it. They outlast the admission, until they have recovered.
+    holders: tuple[str, ...] = ()
+    admission: Admission | None = None
+    approval: Annotated[DatedApproval | None, Field(alias="grant")] = None
+    consent_by: str = ""
+    give_backs: int = 0
+    given_back_for: str = ""
+    retry_at: float | None = None
+    # The group version at which it last lost an admission.
+    withdrawn_version: int = 0
+    reason: str = ""
+    message: str = ""
+    # Reasons to wait that history already holds, so that flapping cannot flood it.
+    recorded_waits: tuple[str, ...] = ()
+    # The group version at which this row last changed.
+    version: int = 0
+
+    @property
+    def key(self) -> str:
+        return self.event.key
+
+
+@dataclass(frozen=True, kw_only=True)
+class RelayOrder:
+    """An operator's forced approval, waiting for a neighbour of the hung VM to send it."""
+
+    vm_id: str
+    vm_name: str
+    scope: str
+    # The forced events that are known to name it, by key. Its latest may be known to nobody.
+    events: Mapping[str, Terms] = field(default_factory=dict)
+    at: float
+    until: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alert:
+    """One kind of trouble in one group, however many VMs share it."""
+
+    kind: str
+    opened_at: Moment
+    message: str
+    count: int
+    # The first few of each.
+    vms: tuple[str, ...] = ()
+    events: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupRow:
+    """The group row. Every decision commits on its ETag."""
+
+    group: str
+    version: int = 0
+    admissions: int = 0
+    # Rows that the last pass read, which sets how often passes may run.
+    rows: int = 0
+    pass_started_at: float = 0
+    next_pass_at: float = 0
+    # A moving average of how long an event keeps its slots.
+    turn_s: float | None = None
+    # The first few names, for `FOREWARN_UNAVAILABLE`.
+    unavailable: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupState:
+    group_row: GroupRow
+    # By `vm_id`, whatever their standing.
+    members: Mapping[str, Member] = field(default_factory=dict)
+    # By `Event.key`.
+    events: Mapping[str, TrackedEvent] = field(default_factory=dict)
+    # By the hung VM's `vm_id`.
+    relays: Mapping[str, RelayOrder] = field(default_factory=dict)
+    # By kind.
+    alerts: Mapping[str, Alert] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.group_row.group
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hold:
+    # A group's name or a glob, in lower case.
+    match: str
+    reason: str
+    actor: str
+    at: Moment
+    until: Moment

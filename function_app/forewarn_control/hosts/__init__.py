@@ -1,0 +1,1 @@
+"""Where the control plane runs: Azure Functions, or one local process."""

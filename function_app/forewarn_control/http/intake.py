@@ -1,0 +1,56 @@
+"""Reading a request's body within the limits, and a sync in spite of a bad journal entry."""
+
+import json
+from dataclasses import replace
+from typing import Final
+
+from pydantic import TypeAdapter
+
+from forewarn_contract.reasons import Reason
+from forewarn_contract.refusals import BadInput, TooLarge
+from forewarn_contract.web.bodies import validate
+from forewarn_protocol.limits import (
+    MAX_ENTRIES_PER_SYNC,
+    MAX_NAME_CHARS,
+)
+from forewarn_protocol.steps import Step
+from forewarn_protocol.sync import JournalEntry, Mark, SyncRequest
+
+# A picture's events are stored again in the event's row, with the terms of admission and approval.
+MAX_PICTURE_CHARS: Final = 120_000
+
+_SYNC: Final = TypeAdapter(SyncRequest)
+_ENTRY: Final = TypeAdapter(JournalEntry)
+_MARK: Final = TypeAdapter(Mark)
+
+
+def parse_sync(document: object, now: float) -> SyncRequest:
+    journal = document.get("journal", []) if isinstance(document, dict) else None
+    if not isinstance(document, dict) or not isinstance(journal, list):
+        return validate(_SYNC, document)
+    if len(journal) > MAX_ENTRIES_PER_SYNC:
+        raise BadInput("malformed", f"journal: more than {MAX_ENTRIES_PER_SYNC} entries")
+    request = validate(_SYNC, {**document, "journal": []})
+    if len(json.dumps(document["picture"])) > MAX_PICTURE_CHARS:
+        raise TooLarge("too_large", f"The picture is longer than {MAX_PICTURE_CHARS} characters.")
+    names = (name for report in request.picture.events for name in report.event.resources)
+    if any(len(name) > MAX_NAME_CHARS for name in names):
+        message = f"picture.events: a name in resources is longer than {MAX_NAME_CHARS} characters"
+        raise BadInput("malformed", message)
+    entries = (_entry_or_gap(each, now) for each in journal)
+    return replace(request, journal=tuple(filter(None, entries)))
+
+
+def _entry_or_gap(document: object, now: float) -> JournalEntry | None:
+    """A refused entry is acknowledged all the same, and leaves a note in its place."""
+    try:
+        return validate(_ENTRY, document)
+    except BadInput as refusal:
+        message = f"The control plane refused a journal entry. {refusal.message}"
+    try:
+        mark = validate(_MARK, document.get("mark") if isinstance(document, dict) else None)
+    except BadInput:
+        return None
+    return JournalEntry(
+        mark=mark, time=now, step=Step.JOURNAL_GAP, reason=Reason.ENTRY_REJECTED, message=message
+    )

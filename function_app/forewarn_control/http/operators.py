@@ -1,0 +1,138 @@
+"""The routes that people and pipelines call."""
+
+import os
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from forewarn_contract.answers import (
+    Applied,
+    Done,
+    Explanation,
+    HistoryPage,
+    HoldPlaced,
+    HoldView,
+    Identity,
+    MemberView,
+    Plan,
+    PolicyView,
+    RouteTest,
+    Status,
+)
+from forewarn_contract.refusals import NotFound
+from forewarn_contract.requests import (
+    ApproveRequest,
+    HistoryQuery,
+    HoldRequest,
+    PolicyRequest,
+    ReleaseRequest,
+    VmRequest,
+)
+from forewarn_contract.web.bodies import NameInQuery, json_body
+from forewarn_control.http.routing import Operator, Plane, Reader, takes
+from forewarn_control.services.alerting.dispatch import Dispatcher
+from forewarn_control.services.holds import place_hold, release_holds
+from forewarn_control.services.operations import approve_event, approve_for_vm, forget_vm
+from forewarn_control.services.policies import apply_policy, plan_policy
+from forewarn_control.services.queries.explain import explain_event
+from forewarn_control.services.queries.history import search_history
+from forewarn_control.services.queries.metrics import render_metrics
+from forewarn_control.services.queries.status import fleet_status, hold_effect, list_members
+from forewarn_control.storage.rows.fleet import load_policy
+
+router = APIRouter(prefix="/api/v1", tags=["operators"])
+
+
+@router.get("/me")
+def me(caller: Reader) -> Identity:
+    return Identity(name=caller.name, roles=sorted(caller.roles))
+
+
+@router.get("/status")
+def status(plane: Plane, _: Reader, group: NameInQuery = "*") -> Status:
+    return fleet_status(plane, group)
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def metrics(plane: Plane, _: Reader) -> Response:
+    return Response(render_metrics(fleet_status(plane)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@router.get("/members")
+def members(plane: Plane, _: Reader, group: NameInQuery = "*") -> list[MemberView]:
+    return list(list_members(plane, group))
+
+
+@router.get("/history")
+def history(plane: Plane, _: Reader, query: Annotated[HistoryQuery, Query()]) -> HistoryPage:
+    return search_history(plane, query)
+
+
+@router.get("/explain")
+def explain(plane: Plane, _: Reader, event: NameInQuery) -> Explanation:
+    return explain_event(plane, event)
+
+
+@router.get("/policy")
+def policy(
+    plane: Plane, _: Reader, version: Annotated[int | None, Query(ge=0, lt=10**9)] = None
+) -> PolicyView:
+    found = load_policy(plane.store, version)
+    if found is None and version:
+        raise NotFound("no_such_version", f"The policy has no version {version}.")
+    return PolicyView(**vars(found)) if found else PolicyView()
+
+
+@router.post("/policy/plan", openapi_extra=takes(PolicyRequest))
+def plan(plane: Plane, _: Reader, body: Annotated[PolicyRequest, json_body(PolicyRequest)]) -> Plan:
+    return plan_policy(plane, body.text)
+
+
+@router.post("/policy/apply", openapi_extra=takes(PolicyRequest))
+def apply(
+    plane: Plane, caller: Operator, body: Annotated[PolicyRequest, json_body(PolicyRequest)]
+) -> Applied:
+    return apply_policy(plane, body.text, body.base_version, caller.name)
+
+
+@router.post("/hold", openapi_extra=takes(HoldRequest))
+def hold(
+    plane: Plane, caller: Operator, body: Annotated[HoldRequest, json_body(HoldRequest)]
+) -> HoldPlaced:
+    return hold_effect(plane, place_hold(plane, body.group, body.for_s, body.reason, caller.name))
+
+
+@router.post("/release", openapi_extra=takes(ReleaseRequest))
+def release(
+    plane: Plane, caller: Operator, body: Annotated[ReleaseRequest, json_body(ReleaseRequest)]
+) -> list[HoldView]:
+    return [HoldView(**vars(each)) for each in release_holds(plane, body.group, caller.name)]
+
+
+@router.post("/approve", openapi_extra=takes(ApproveRequest))
+def approve(
+    plane: Plane, caller: Operator, body: Annotated[ApproveRequest, json_body(ApproveRequest)]
+) -> Done:
+    return approve_event(plane, body.event, caller.name, force=body.force)
+
+
+@router.post("/approve-vm", openapi_extra=takes(VmRequest))
+def approve_vm(
+    plane: Plane, caller: Operator, body: Annotated[VmRequest, json_body(VmRequest)]
+) -> Done:
+    """Always forced: a neighbour approves for a hung VM."""
+    return approve_for_vm(plane, body.vm, body.group, caller.name)
+
+
+@router.post("/forget", openapi_extra=takes(VmRequest))
+def forget(
+    plane: Plane, caller: Operator, body: Annotated[VmRequest, json_body(VmRequest)]
+) -> Done:
+    return forget_vm(plane, body.vm, body.group, caller.name)
+
+
+@router.post("/alerts/test")
+def test_alerts(plane: Plane, caller: Operator) -> list[RouteTest]:
+    return list(Dispatcher(plane, os.environ).test_routes(caller.name))

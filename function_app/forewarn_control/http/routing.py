@@ -1,0 +1,54 @@
+"""What every route shares: the plane, who may call, and bodies that are read within limits."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, Final, TypeVar
+
+from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
+from pydantic import TypeAdapter
+
+from forewarn_contract.refusals import Forbidden
+from forewarn_control.identity.access import Caller, Gate, Role
+from forewarn_control.services.plane import ControlPlane
+
+T = TypeVar("T")
+
+# The schemas of request bodies, for the OpenAPI document.
+BODY_SCHEMAS: Final[dict[str, Any]] = {}
+
+
+async def _plane(request: Request) -> ControlPlane:
+    plane: ControlPlane = request.app.state.plane
+    return plane
+
+
+async def _caller(request: Request) -> Caller:
+    gate: Gate = request.app.state.gate
+    # It may have to fetch signing keys.
+    return await run_in_threadpool(gate.identify, request.headers.get("authorization"))
+
+
+Plane = Annotated[ControlPlane, Depends(_plane)]
+# Any identity in the tenant. An agent's route must go on to ask `Directory.place`.
+Identified = Annotated[Caller, Depends(_caller)]
+
+
+def _needs(role: Role) -> Callable[[Caller], Awaitable[Caller]]:
+    async def check(caller: Identified) -> Caller:
+        if not caller.may(role):
+            message = f"This needs the app role {role}. Have it assigned, then sign in again."
+            raise Forbidden("role_missing", message)
+        return caller
+
+    return check
+
+
+Reader = Annotated[Caller, Depends(_needs(Role.READER))]
+Operator = Annotated[Caller, Depends(_needs(Role.OPERATOR))]
+
+
+def takes(kind: type) -> dict[str, Any]:
+    """A route's `openapi_extra`, naming its body."""
+    schema = TypeAdapter(kind).json_schema(ref_template="#/components/schemas/Body{model}")
+    BODY_SCHEMAS.update({f"Body{name}": each for name, each in schema.pop("$defs", {}).items()})
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}

@@ -1,0 +1,123 @@
+"""The sweep's notifier: it stores pages as alerts leave the outbox, and sends those now due."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Final
+
+from forewarn_contract.answers import RouteTest
+from forewarn_contract.policy.document import AlertRoute
+from forewarn_contract.records import CONTROL_PLANE, Record
+from forewarn_control.core.pages import RECENT_S, Page, take_in
+from forewarn_control.services.alerting.formats import TEST_KIND
+from forewarn_control.services.alerting.webhook import Undelivered, send
+from forewarn_control.services.plane import ControlPlane, retrying
+from forewarn_control.storage.batches import batches
+from forewarn_control.storage.model import Conflict, Delete
+from forewarn_control.storage.rows.fleet import load_fleet
+from forewarn_control.storage.rows.groups import Stored
+from forewarn_control.storage.rows.pages import PAGES, load_pages, page_key, put_page
+from forewarn_protocol.steps import Step
+
+# Sending stops here until the next sweep, which has decisions to make first.
+SENDING_S: Final = 10
+MAX_RETRY_S: Final = 300
+# About a day of retries. A page whose alert is still open goes on past them.
+MAX_FAILURES: Final = 300
+
+log = logging.getLogger("forewarn.alerts")
+
+
+@dataclass(frozen=True)
+class Dispatcher:
+    plane: ControlPlane
+    # App settings, which hold the secrets that the policy names.
+    settings: Mapping[str, str]
+
+    def enqueue(self, records: Sequence[Record]) -> None:
+        # An agent's journal may hold any step.
+        ours = (each for each in records if each.actor == CONTROL_PLANE)
+        alerts = [each for each in ours if each.step in (Step.ALERT_OPENED, Step.ALERT_RESOLVED)]
+        if alerts:
+            retrying(lambda: self._store_pages(alerts))
+
+    def _store_pages(self, alerts: Sequence[Record]) -> None:
+        plane = self.plane
+        stored = load_pages(plane.store)
+        before = {each.value.id: each.value for each in stored}
+        etags = {each.value.id: each.etag for each in stored}
+        after = take_in(before, alerts, self._routes(), plane.clock()).values()
+        changed = (page for page in after if page != before.get(page.id))
+        for batch in batches([put_page(page, etags.get(page.id))] for page in changed):
+            plane.commit(PAGES, batch)
+
+    def deliver(self) -> None:
+        started = self.plane.clock()
+        down: set[tuple[str, str]] = set()
+        # Receivers that work go first, so that dead ones cannot use up their time.
+        for stored in sorted(load_pages(self.plane.store), key=lambda each: each.value.failures):
+            page, now = stored.value, self.plane.clock()
+            is_due = page.has_news and page.send_at <= now and page.receiver not in down
+            with suppress(Conflict):
+                if self._is_done_with(page, now):
+                    self.plane.commit(PAGES, [Delete(page_key(page), stored.etag)])
+                elif is_due and now - started < SENDING_S and not self._send_news(stored):
+                    down.add(page.receiver)
+
+    def _is_done_with(self, page: Page, now: float) -> bool:
+        if page.finished_at is not None and now - page.finished_at > RECENT_S:
+            return True
+        # A receiver that has left the policy still hears of the end, but is not retried.
+        return bool(page.problem) and all(
+            (route.format, route.secret) != page.receiver for route in self._routes()
+        )
+
+    def _routes(self) -> Sequence[AlertRoute]:
+        return load_fleet(self.plane.store).current.policy.alerts
+
+    def _send_news(self, stored: Stored[Page]) -> bool:
+        page, now = stored.value, self.plane.clock()
+        try:
+            if not page.announced:
+                send(page, self.settings, resolved=False)
+                page = replace(page, announced=True)
+            if page.is_resolved:
+                send(page, self.settings, resolved=True)
+                page = replace(page, finished_at=now)
+            page = replace(page, failures=0, problem="")
+        except Undelivered as error:
+            log.warning("An alert could not be sent through %s. %s", page.secret, error)
+            doublings = min(page.failures, MAX_FAILURES)
+            wait_s = min(MAX_RETRY_S, self.plane.timings.sweep_s * 2**doublings / 2)
+            page = replace(
+                page,
+                failures=page.failures + 1,
+                problem=str(error),
+                send_at=now + wait_s,
+                finished_at=now if page.is_resolved and page.failures >= MAX_FAILURES else None,
+            )
+        self.plane.commit(PAGES, [put_page(page, stored.etag)])
+        return not page.problem
+
+    def test_routes(self, actor: str) -> Iterator[RouteTest]:
+        """Open and at once resolve a test alert through each route of the live policy."""
+        now = self.plane.clock()
+        for number, route in enumerate(self._routes(), 1):
+            page = Page(
+                id=f"test-{now}-{number}",
+                format=route.format,
+                secret=route.secret,
+                kind=TEST_KIND,
+                opened_at=now,
+                send_at=now,
+                groups={route.match: now},
+                lines=(f"{actor} is testing this route. Nothing is wrong.",),
+            )
+            ok, message = True, "A test alert was opened and resolved."
+            try:
+                send(page, self.settings, resolved=False)
+                send(page, self.settings, resolved=True)
+            except Undelivered as error:
+                ok, message = False, str(error)
+            yield RouteTest(number=number, ok=ok, message=message, **route.model_dump())

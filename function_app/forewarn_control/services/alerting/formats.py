@@ -1,0 +1,120 @@
+"""A page in each service's own format. Names and reasons go only where no markup is read."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from typing import Any, Final
+
+from forewarn_contract.alerts import AlertKind
+from forewarn_contract.wording import counted, listed
+from forewarn_control.core.pages import Page
+from forewarn_protocol.clock import iso_time
+
+Body = dict[str, Any]
+
+TEST_KIND: Final = "test"
+PAGERDUTY_SUMMARY_CHARS: Final = 1024
+SLACK_TEXT_CHARS: Final = 3000
+# These mean that service is, or was, at risk. The rest give a person time to act.
+_ERRORS: Final = frozenset(
+    {
+        AlertKind.DRAIN_FAILED,
+        AlertKind.HIT_UNDRAINED,
+        AlertKind.RECOVERY_STUCK,
+        AlertKind.MEMBER_SILENT,
+    }
+)
+
+
+def _severity(page: Page) -> str:
+    return "info" if page.kind == TEST_KIND else "error" if page.kind in _ERRORS else "warning"
+
+
+def _dedup_key(page: Page) -> str:
+    return f"forewarn-{hashlib.sha256(page.id.encode()).hexdigest()[:32]}"
+
+
+def _title(page: Page, resolved: bool) -> str:
+    what = f"{page.kind.replace('_', ' ')} in {listed(page.groups)}"
+    return f"Forewarn resolved: {what}" if resolved else f"Forewarn: {what}"
+
+
+def _lines(page: Page, resolved: bool) -> list[str]:
+    if resolved:
+        return []
+    unlisted = len(page.groups) - len(page.lines)
+    more = [f"And {counted(unlisted, 'more group')}; see `forewarn status`."] if unlisted else []
+    return [*page.lines, *more]
+
+
+def _pagerduty(page: Page, resolved: bool) -> Body:
+    if resolved:
+        return {"event_action": "resolve", "dedup_key": _dedup_key(page)}
+    summary = f"Forewarn: {page.lines[0]}" if len(page.groups) == 1 else _title(page, resolved)
+    return {
+        "event_action": "trigger",
+        "dedup_key": _dedup_key(page),
+        "client": "Forewarn",
+        "payload": {
+            "summary": summary[:PAGERDUTY_SUMMARY_CHARS],
+            "source": next(iter(page.groups)),
+            "severity": _severity(page),
+            "timestamp": iso_time(page.opened_at),
+            "class": page.kind,
+            "custom_details": {"alerts": _lines(page, resolved)},
+        },
+    }
+
+
+def _slack(page: Page, resolved: bool) -> Body:
+    title = _title(page, resolved)
+    texts = [title, *_lines(page, resolved)]
+    return {
+        # The notification's text is read as markup, in which these three make links and mentions.
+        "text": title.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
+        "blocks": [
+            {
+                "type": "section",
+                "text": {"type": "plain_text", "text": text[:SLACK_TEXT_CHARS], "emoji": False},
+            }
+            for text in texts
+        ],
+    }
+
+
+def _teams(page: Page, resolved: bool) -> Body:
+    # A TextBlock is read as Markdown, and a TextRun is not.
+    def block(text: str, **style: str) -> Body:
+        return {"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": text, **style}]}
+
+    title = block(
+        _title(page, resolved), weight="bolder", color="good" if resolved else "attention"
+    )
+    card = {
+        "$schema": "http://adaptivecards.io/schemas/adaptive-card.json",
+        "type": "AdaptiveCard",
+        "version": "1.2",
+        "body": [title, *map(block, _lines(page, resolved))],
+    }
+    attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "content": card}
+    return {"type": "message", "attachments": [attachment]}
+
+
+def _json(page: Page, resolved: bool) -> Body:
+    return {
+        "id": _dedup_key(page),
+        "state": "resolved" if resolved else "open",
+        "kind": page.kind,
+        "severity": _severity(page),
+        "opened_at": iso_time(page.opened_at),
+        "groups": sorted(page.groups),
+        "title": _title(page, resolved),
+        "lines": list(page.lines),
+    }
+
+
+FORMATS: Final[Mapping[str, Callable[[Page, bool], Body]]] = {
+    "pagerduty": _pagerduty,
+    "slack": _slack,
+    "teams": _teams,
+    "json": _json,
+}

@@ -1,0 +1,87 @@
+"""Finding a VM's row, and moving it out of the live table or between groups."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from forewarn_contract.reasons import Reason, Standing
+from forewarn_contract.records import Record
+from forewarn_control.core.answers import spread_s
+from forewarn_control.core.reports import leaving_record
+from forewarn_control.core.state import Member, Placement
+from forewarn_control.services.plane import ControlPlane
+from forewarn_control.storage.batches import batches
+from forewarn_control.storage.model import Conflict, Delete
+from forewarn_control.storage.rows.groups import MEMBER, Snapshot, Stored, partition_of
+from forewarn_control.storage.rows.known_vms import KnownVm, read_known_vm, write_known_vm
+from forewarn_protocol.sync import Phase, VmFacts
+
+
+@dataclass(frozen=True)
+class Located:
+    """Where a VM's report belongs, and what was last known of the VM."""
+
+    placement: Placement
+    member: Member | None
+    # None: the group has no row for it.
+    etag: str | None
+
+
+def locate(plane: ControlPlane, placement: Placement, vm: VmFacts) -> Located:
+    vm_id = vm.vm_id.lower()
+    if stored := MEMBER.get(plane.store, placement.group, vm_id):
+        return Located(placement, stored.value, stored.etag)
+    known = read_known_vm(plane.store, vm)
+    member = known.archived if known else None
+    if known and (elsewhere := MEMBER.get(plane.store, known.group, vm_id)):
+        member = elsewhere.value
+        is_busy = member.picture.events or member.picture.phase != Phase.SERVING
+        if is_busy or known.group == placement.group:
+            return Located(replace(placement, group=known.group), member, elsewhere.etag)
+        message = f"{member.name} has moved to the group {placement.group}."
+        archive(plane, elsewhere, [leaving_record(member, Reason.MOVED, message, plane.clock())])
+    if known is None or known.group != placement.group:
+        write_known_vm(plane.store, vm, KnownVm(placement.group, member))
+    return Located(placement, member, None)
+
+
+def archive(plane: ControlPlane, stored: Stored[Member], records: Sequence[Record] = ()) -> None:
+    """The copy is written first, so a report that misses the row is sure to find it."""
+    member = stored.value
+    write_known_vm(plane.store, member.picture.vm, KnownVm(member.group, member))
+    deletion = Delete(MEMBER.key(member.vm_id), stored.etag)
+    plane.commit(partition_of(member.group), [deletion], records)
+
+
+def flag_for_recheck(plane: ControlPlane, snapshot: Snapshot, policy_version: int) -> None:
+    """Flag the members that an idle heartbeat, which reads only their own row, would not update."""
+    state = snapshot.state
+    relay_scopes = {order.scope for order in state.relays.values()}
+    spread = spread_s(len(state.members))
+    due = (
+        member
+        for member in state.members.values()
+        if not member.recheck and member.standing is not Standing.LEFT
+        if member.policy.version != policy_version
+        or member.spread_s != spread
+        or member.scope in relay_scopes
+    )
+    units = [
+        [
+            MEMBER.put(
+                member.vm_id,
+                replace(member, recheck=True, spread_s=spread),
+                snapshot.etags[MEMBER.key(member.vm_id)],
+            )
+        ]
+        for member in due
+    ]
+    partition = partition_of(state.name)
+    for batch in batches(units):
+        try:
+            plane.commit(partition, batch)
+        except Conflict:
+            # One VM has just reported. It must not keep the others waiting for the next sweep.
+            for write in batch:
+                with suppress(Conflict):
+                    plane.commit(partition, [write])

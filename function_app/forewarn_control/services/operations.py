@@ -1,0 +1,119 @@
+"""An operator's `approve` and `forget`: find what they name, and amend its group in a pass."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Final
+
+from forewarn_contract.answers import Done
+from forewarn_contract.reasons import Reason, Standing
+from forewarn_contract.refusals import BadInput, Clash, NotFound
+from forewarn_contract.wording import listed
+from forewarn_control.core import overrides
+from forewarn_control.core.approval import is_approved
+from forewarn_control.core.draft import Draft
+from forewarn_control.core.state import GroupState, Member, TrackedEvent
+from forewarn_control.services.members import flag_for_recheck
+from forewarn_control.services.passes import run_pass
+from forewarn_control.services.plane import ControlPlane
+from forewarn_control.services.queries.lookup import one_event_id
+from forewarn_control.storage.rows.fleet import current_policy
+from forewarn_control.storage.rows.groups import find_events, load_group, load_groups
+
+# An approval cannot be taken back, so a slip of the finger must not match an event.
+MIN_TYPED_ID_CHARS: Final = 4
+
+
+def approve_event(plane: ControlPlane, event: str, actor: str, *, force: bool) -> Done:
+    found = list(find_events(plane.store, event))
+    key = one_event_id(event, (tracked.key for _, tracked in found))
+    if key is None:
+        message = f"No open event has the id {event}. `forewarn status` lists them."
+        raise NotFound("no_such_event", message)
+    if len(event) < min(len(key), MIN_TYPED_ID_CHARS):
+        message = f"Type at least {MIN_TYPED_ID_CHARS} characters of the event's id."
+        raise BadInput("ambiguous_event", message)
+    states = [
+        run_pass(plane, group, partial(_approve_as_shown, shown=each, actor=actor, force=force))
+        for group, each in found
+        if each.key == key
+    ]
+    tracked = states[0].events[key]
+    what = f"the {tracked.event.type} of {listed(tracked.event.resources)}"
+    if force:
+        outcome = f"Approved {what}. An agent that it names tells Azure at its next call."
+    else:
+        outcome = f"Consent is recorded for {what}. {tracked.message}"
+    return Done(group=states[0].name, event_id=key, message=outcome)
+
+
+def _approve_as_shown(draft: Draft, shown: TrackedEvent, actor: str, *, force: bool) -> None:
+    """The pass takes in newer reports than `status` could have shown."""
+    event = draft.events.get(shown.key, shown).event
+    if event.terms != shown.event.terms:
+        message = (
+            f"The event has just changed. It is now a {event.type} of {listed(event.resources)}."
+        )
+        raise Clash("event_changed", f"{message} Look again, then approve.")
+    overrides.approve(draft, shown.key, actor, force=force)
+
+
+def approve_for_vm(plane: ControlPlane, vm: str, group: str | None, actor: str) -> Done:
+    member = _find_vm(plane, vm, group)
+    amendment = partial(
+        overrides.approve_for_vm, vm_id=member.vm_id, actor=actor, asked_at=plane.clock()
+    )
+    state = run_pass(plane, member.group, amendment)
+    if member.vm_id in state.relays:
+        flag_for_recheck(
+            plane, load_group(plane.store, member.group), current_policy(plane.store).version
+        )
+        message = (
+            f"A neighbour approves for {member.name} at its next heartbeat, "
+            "if its own feed shows the event."
+        )
+    else:
+        message = f"Approved. With no neighbour, only {member.name}'s own agent can tell Azure."
+    return Done(group=member.group, message=" ".join([message, *_fate_of_events(state, member)]))
+
+
+def _fate_of_events(state: GroupState, vm: Member) -> Iterator[str]:
+    forced, left = [], []
+    for tracked in state.events.values():
+        event = tracked.event
+        is_over = event.started or tracked.reason == Reason.RECOVERING
+        if is_over or tracked.scope != vm.scope or not event.names(vm.name):
+            continue
+        if is_approved(tracked):
+            forced.append(f"the {event.type} {tracked.key}")
+        elif len(event.terms.vms) > 1:
+            left.append(f"the {event.type} {tracked.key}")
+    if forced:
+        yield f"Forced {listed(forced)}."
+    if left:
+        yield f"Left alone, since other VMs have not drained: {listed(left)}."
+
+
+def forget_vm(plane: ControlPlane, vm: str, group: str | None, actor: str) -> Done:
+    member = _find_vm(plane, vm, group)
+    run_pass(plane, member.group, partial(overrides.forget, vm_id=member.vm_id, actor=actor))
+    message = f"{member.name} has left {member.group}. It rejoins if it reports healthy again."
+    return Done(group=member.group, message=message)
+
+
+def _find_vm(plane: ControlPlane, vm: str, group: str | None) -> Member:
+    wanted = vm.strip().lower()
+    states = [load_group(plane.store, group.lower()).state] if group else load_groups(plane.store)
+    found = [
+        member
+        for state in states
+        for member in state.members.values()
+        if member.standing is not Standing.LEFT and wanted in (member.name.lower(), member.vm_id)
+    ]
+    if not found:
+        raise NotFound("no_such_vm", f"No VM is called {vm}. Give its name in Azure, or its vmId.")
+    if len(found) > 1:
+        choices = listed(f"{member.vm_id} in {member.group}" for member in found)
+        raise BadInput(
+            "ambiguous_vm", f"Several VMs are called {vm}. Give the vmId of one: {choices}."
+        )
+    return found[0]

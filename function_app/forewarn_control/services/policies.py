@@ -1,0 +1,105 @@
+"""Planning and applying versions of the policy."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+
+from forewarn_contract.answers import Applied, GroupPlan, IdleRule, Plan, PolicyValues
+from forewarn_contract.policy.document import Policy, PolicyError, matches, parse_policy
+from forewarn_contract.reasons import Reason, Standing
+from forewarn_contract.records import Record
+from forewarn_contract.refusals import BadInput, Clash
+from forewarn_control.core.state import GroupState
+from forewarn_control.services.plane import ControlPlane, retrying
+from forewarn_control.storage.model import Expect, Put
+from forewarn_control.storage.rows.fleet import (
+    FLEET,
+    POLICY,
+    POLICY_KEY,
+    PolicyVersion,
+    current_policy,
+    load_fleet,
+    version_key,
+)
+from forewarn_control.storage.rows.groups import load_groups
+from forewarn_protocol.steps import Step
+
+
+def _checked(text: str) -> Policy:
+    try:
+        return parse_policy(text)
+    except PolicyError as error:
+        raise BadInput("bad_policy", str(error)) from None
+
+
+def apply_policy(plane: ControlPlane, text: str, base_version: int | None, actor: str) -> Applied:
+    """Store a new version, provided that `base_version` is still the live one."""
+    _checked(text)
+    started_from = current_policy(plane.store).version
+    base = started_from if base_version is None else base_version
+
+    def attempt() -> Applied:
+        fleet = load_fleet(plane.store)
+        live = fleet.current
+        if live.text == text:
+            return Applied(version=live.version, changed=live.version != started_from)
+        if live.version != base:
+            message = (
+                f"The live policy is version {live.version}, not {base}: "
+                f"{live.actor or 'nobody'} applied it. Plan again, then apply."
+            )
+            raise Clash("policy_changed", message)
+        now = plane.clock()
+        new = PolicyVersion(version=base + 1, text=text, actor=actor, at=now)
+        record = Record(
+            time=now,
+            step=Step.POLICY_APPLIED,
+            reason=Reason.BY_OPERATOR,
+            message=f"{actor} applied version {new.version} of the policy.",
+            actor=actor,
+            policy_version=new.version,
+        )
+        data = POLICY.encode(new)
+        writes = [
+            Put(POLICY_KEY, data, fleet.etags.get(POLICY_KEY, Expect.ABSENT)),
+            Put(version_key(new.version), data, Expect.ABSENT),
+        ]
+        plane.commit(FLEET, writes, [record])
+        return Applied(version=new.version, changed=True)
+
+    return retrying(attempt)
+
+
+def plan_policy(plane: ControlPlane, text: str) -> Plan:
+    policy, live = _checked(text), current_policy(plane.store)
+    groups = [_plan_group(state, policy, live.policy) for state in load_groups(plane.store)]
+    groups = [group for group in groups if group.members]
+    old_lines, new_lines = live.text.splitlines(), text.splitlines()
+    diff = difflib.unified_diff(old_lines, new_lines, "live", "planned", lineterm="")
+    return Plan(
+        base_version=live.version,
+        diff=tuple(diff),
+        groups=tuple(groups),
+        idle_rules=tuple(_idle_rules(policy, [group.name for group in groups])),
+    )
+
+
+def _idle_rules(policy: Policy, groups: Sequence[str]) -> Iterator[IdleRule]:
+    for number, rule in enumerate(policy.groups, 1):
+        matched = [group for group in groups if matches(rule.match, group)]
+        if not any(policy.rule_for(group) is rule for group in matched):
+            yield IdleRule(table="groups", number=number, match=rule.match, shadowed=bool(matched))
+    for number, route in enumerate(policy.alerts, 1):
+        if not any(matches(route.match, group) for group in groups):
+            yield IdleRule(table="alerts", number=number, match=route.match, shadowed=False)
+
+
+def _plan_group(state: GroupState, planned: Policy, live: Policy) -> GroupPlan:
+    members = sorted(m.name for m in state.members.values() if m.standing is Standing.MEMBER)
+    rule = planned.rule_for(state.name)
+    return GroupPlan(
+        name=state.name,
+        members=tuple(members),
+        rule=rule.match if rule else None,
+        live=PolicyValues.of(live.for_group(state.name), len(members)),
+        planned=PolicyValues.of(planned.for_group(state.name), len(members)),
+    )

@@ -1,0 +1,100 @@
+"""One event's story, and exactly what blocks it now."""
+
+from collections.abc import Iterator
+from typing import Final
+
+from forewarn_contract.answers import Explanation
+from forewarn_contract.reasons import Reason, Verdict
+from forewarn_contract.refusals import NotFound, Problem
+from forewarn_contract.wording import counted, listed
+from forewarn_control.core.admission import admission_stands, needs_no_slot, out_of_the_queue
+from forewarn_control.core.approval import broken_rules, is_approved, undrained
+from forewarn_control.core.budget import Budget
+from forewarn_control.core.conditions import is_beyond_budget
+from forewarn_control.core.draft import Draft
+from forewarn_control.core.forecast import queue_of
+from forewarn_control.core.state import Admission, TrackedEvent
+from forewarn_control.services.plane import ControlPlane
+from forewarn_control.services.queries.lookup import one_event_id
+from forewarn_control.services.queries.status import event_views
+from forewarn_control.storage.rows.fleet import load_fleet
+from forewarn_control.storage.rows.groups import find_events, load_group
+from forewarn_control.storage.rows.history import records_of_event
+from forewarn_protocol.sync import Drain
+
+MAX_RECORDS_OF_AN_EVENT: Final = 20_000
+MAX_VMS_EXPLAINED: Final = 20
+
+
+def explain_event(plane: ControlPlane, typed: str) -> Explanation:
+    open_events = list(find_events(plane.store, typed))
+    records = records_of_event(plane.store, typed, MAX_RECORDS_OF_AN_EVENT)
+    ids = [*(tracked.key for _, tracked in open_events), *(record.event_id for record in records)]
+    key = one_event_id(typed, ids)
+    if key is None:
+        message = f"No event has the id {typed}. `forewarn status` and `history` list them."
+        raise NotFound("no_such_event", message)
+    now, view, blockers = plane.clock(), None, list[Verdict]()
+    if group := next((group for group, tracked in open_events if tracked.key == key), None):
+        rules = load_fleet(plane.store).rules_for(group, now, plane.timings)
+        draft = Draft(load_group(plane.store, group).state, rules)
+        if tracked := draft.events.get(key):
+            view = next(each for each in event_views(draft) if each.id == key)
+            blockers = list(_blockers(draft, Budget(draft), tracked))
+    return Explanation(
+        time=now,
+        event_id=key,
+        event=view,
+        blockers=tuple(Problem(reason=each.reason, message=each.message) for each in blockers),
+        records=tuple(record for record in records if record.event_id == key),
+    )
+
+
+def _blockers(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Iterator[Verdict]:
+    if tracked.reason == Reason.RECOVERING:
+        for vm_id in tracked.parties[:MAX_VMS_EXPLAINED]:
+            if member := draft.members.get(vm_id):
+                yield Verdict(Reason.RECOVERING, f"{member.name} is {member.picture.phase}.")
+    elif needs_no_slot(draft, tracked) or is_approved(tracked):
+        return
+    elif tracked.admission and admission_stands(draft, tracked):
+        yield from _undrained_vms(draft, tracked, tracked.admission)
+        if not tracked.event.is_maintenance:
+            yield from broken_rules(draft, budget, tracked, tracked.admission)
+    else:
+        yield from out_of_the_queue(draft, budget, tracked)
+        if not is_beyond_budget(draft, tracked):
+            yield from _lack_of_room(draft, budget, tracked)
+
+
+def _undrained_vms(draft: Draft, tracked: TrackedEvent, admission: Admission) -> Iterator[Verdict]:
+    for name in undrained(draft, tracked, admission)[:MAX_VMS_EXPLAINED]:
+        reporter = draft.reporters_of(tracked).get(name.lower())
+        if reporter and reporter.report.failures:
+            message = f"The drain on {name} has failed {counted(reporter.report.failures, 'time')}."
+            yield Verdict(Reason.DRAINS_FAILED, message)
+        elif reporter and reporter.report.drain == Drain.RUNNING:
+            yield Verdict(Reason.DRAINING, f"{name} is still draining.")
+        else:
+            yield Verdict(Reason.DRAINING, f"{name} learns of its slot at its next call.")
+
+
+def _lack_of_room(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Iterator[Verdict]:
+    if verdict := budget.never_fits(tracked):
+        yield verdict
+        return
+    if verdict := budget.no_room(tracked):
+        yield verdict
+        for vm_id, cause in sorted(budget.unavailable.items())[:MAX_VMS_EXPLAINED]:
+            held_for = [_label(each) for each in draft.events.values() if vm_id in each.holders]
+            slot = f", and holds a slot for {listed(held_for)}" if held_for else ""
+            name, why = draft.members[vm_id].name, cause.replace("_", " ")
+            yield Verdict(verdict.reason, f"{name} is unavailable ({why}){slot}.")
+    queue = queue_of(draft)
+    if tracked in queue and (ahead := queue[: queue.index(tracked)]):
+        message = f"{counted(len(ahead), 'event')} ahead of it, led by {_label(ahead[0])}."
+        yield Verdict(Reason.QUEUED, message)
+
+
+def _label(tracked: TrackedEvent) -> str:
+    return f"the {tracked.event.type} {tracked.key} of {listed(tracked.event.resources)}"

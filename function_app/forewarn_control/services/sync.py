@@ -1,0 +1,126 @@
+"""An agent's call: store its report, run a pass if one is due, and answer from what is stored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Final
+
+from forewarn_control.core.answers import awaits_decision, call_interval_s, decision_for, relays_for
+from forewarn_control.core.reports import absorb
+from forewarn_control.core.state import GroupRow, Member, Placement, TrackedEvent
+from forewarn_control.identity.access import Caller
+from forewarn_control.services.members import locate
+from forewarn_control.services.passes import is_stale, spacing_s, try_pass
+from forewarn_control.services.plane import ControlPlane, retrying
+from forewarn_control.storage.model import Delete, Write
+from forewarn_control.storage.rows.fleet import current_policy
+from forewarn_control.storage.rows.groups import EVENT, GROUP, MEMBER, RELAY, partition_of
+from forewarn_protocol.sync import Relay, SyncAnswer, SyncRequest
+
+# Jitter only shortens a wait, so that "within 10 s" holds.
+SHORTEST_JITTER: Final = 0.8
+# How soon a VM asks again when its news came too late for the last pass.
+SOONEST_RECALL_S: Final = 0.03
+# A report is dated before it commits, and by another clock than a pass. So a pass that started
+# less than this after it may still have missed it.
+COMMIT_MARGIN_S: Final = 1.0
+
+
+@dataclass(frozen=True)
+class _Reported:
+    member: Member
+    is_news: bool
+    relays: tuple[Relay, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Decided:
+    group_row: GroupRow
+    events: Mapping[str, TrackedEvent]
+    # Whether a pass is known to have read this VM's latest news.
+    has_seen_news: bool
+
+
+def handle_sync(plane: ControlPlane, caller: Caller, request: SyncRequest) -> SyncAnswer:
+    placement = plane.directory.place(caller, request.picture.vm)
+    reported = retrying(lambda: _store_report(plane, placement, request))
+    member = reported.member
+    decided = _decisions(plane, member, reported.is_news)
+    group_row, events, now = decided.group_row, decided.events, plane.clock()
+    return SyncAnswer(
+        mark=request.mark,
+        stored=member.mark,
+        acknowledged=member.journal_mark,
+        group=member.group,
+        version=max([group_row.version, *(tracked.version for tracked in events.values())]),
+        time=now,
+        next_call_s=_next_call_s(plane, member, decided, now),
+        spread_s=member.spread_s,
+        policy=member.policy,
+        decisions=tuple(decision_for(member, tracked) for tracked in events.values()),
+        unavailable=tuple(name for name in group_row.unavailable if events and name != member.name),
+        relays=reported.relays,
+    )
+
+
+def _store_report(plane: ControlPlane, placement: Placement, request: SyncRequest) -> _Reported:
+    located = locate(plane, placement, request.picture.vm)
+    previous, group = located.member, located.placement.group
+    if previous and request.mark <= previous.mark:
+        # Either late, or this very report, whose commit came back as a conflict.
+        return _Reported(previous, is_news=request.mark == previous.mark)
+
+    recheck = previous is not None and previous.recheck
+    if previous and located.etag and previous.picture == request.picture and not recheck:
+        policy = previous.policy
+    else:
+        current = current_policy(plane.store)
+        policy = current.policy.for_group(group).for_agents(current.version)
+
+    now = plane.clock()
+    absorbed = absorb(previous, request, located.placement, policy, now)
+    carried_out = {entry.relayed_for for entry in absorbed.entries} - {""}
+    orders = RELAY.in_group(plane.store, group) if recheck or carried_out else []
+    orders = [order for order in orders if order.value.scope == located.placement.scope]
+    done = [order for order in orders if order.value.vm_id in carried_out]
+    waiting = [order.value for order in orders if order not in done]
+    member = replace(absorbed.member, recheck=bool(waiting))
+    writes: list[Write] = [
+        MEMBER.put(member.vm_id, member, located.etag),
+        *(Delete(RELAY.key(order.value.vm_id), order.etag) for order in done),
+    ]
+    plane.commit(partition_of(group), writes, absorbed.records)
+    relays = tuple(relay for order in waiting for relay in relays_for(member, order, now))
+    return _Reported(member, is_news=member.changed_at == now, relays=relays)
+
+
+def _decisions(plane: ControlPlane, member: Member, is_news: bool) -> _Decided:
+    reports, store, group = member.picture.events, plane.store, member.group
+    if not reports and not is_news:
+        return _Decided(GroupRow(group=group), {}, has_seen_news=False)
+    keys = [report.event.key for report in reports]
+    stored = GROUP.get(store, group)
+    group_row = stored.value if stored else GroupRow(group=group)
+    has_seen_news = not is_news and group_row.pass_started_at >= member.changed_at + COMMIT_MARGIN_S
+    wants_pass = not has_seen_news or (_waits(member) and is_stale(plane, group_row))
+    if wants_pass and (state := try_pass(plane, group, stored)):
+        events = {key: state.events[key] for key in keys if key in state.events}
+        return _Decided(state.group_row, events, has_seen_news=True)
+    events = {key: tracked.value for key in keys if (tracked := EVENT.get(store, group, key))}
+    return _Decided(group_row, events, has_seen_news)
+
+
+def _waits(member: Member) -> bool:
+    return any(awaits_decision(member, report) for report in member.picture.events)
+
+
+def _next_call_s(plane: ControlPlane, member: Member, decided: _Decided, now: float) -> float:
+    jitter = plane.random.uniform(SHORTEST_JITTER, 1)
+    interval_s = call_interval_s(member, decided.events, plane.timings, now) * jitter
+    if not _waits(member) or decided.has_seen_news:
+        return interval_s
+    # Come back after about one spacing, and later each time, in case the caller that holds the
+    # claim has died.
+    recall_s = max(
+        SOONEST_RECALL_S, spacing_s(plane, decided.group_row), (now - member.changed_at) / 2
+    )
+    return min(interval_s, recall_s * (1 + plane.random.random()))

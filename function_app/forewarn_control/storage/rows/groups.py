@@ -1,0 +1,136 @@
+"""A group's partition of the live table."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any, Final, Generic, TypeVar
+
+from forewarn_contract.policy.document import matches
+from forewarn_control.core.draft import Change
+from forewarn_control.core.state import (
+    Alert,
+    GroupRow,
+    GroupState,
+    Member,
+    RelayOrder,
+    TrackedEvent,
+)
+from forewarn_control.storage.codec import Codec, key_part
+from forewarn_control.storage.model import Delete, Expect, Put, Row, Span, Store, Table, Write
+
+T = TypeVar("T")
+
+_GROUP_PREFIX: Final = "group|"
+ALL_GROUPS: Final = Span.prefix(_GROUP_PREFIX)
+
+
+@dataclass(frozen=True)
+class Stored(Generic[T]):
+    value: T
+    etag: str
+
+
+class RowKind(Generic[T]):
+    def __init__(self, prefix: str, kind: type[T]) -> None:
+        self.prefix = f"{prefix}|"
+        self.codec = Codec(kind)
+
+    def key(self, name: str = "") -> str:
+        return self.prefix + key_part(name)
+
+    def get(self, store: Store, group: str, name: str = "") -> Stored[T] | None:
+        row = store.get(Table.LIVE, partition_of(group), self.key(name))
+        return Stored(self.codec.decode(row.data), row.etag) if row else None
+
+    def in_group(self, store: Store, group: str) -> list[Stored[T]]:
+        rows = store.query(Table.LIVE, Span.only(partition_of(group)), Span.prefix(self.prefix))
+        return [Stored(self.codec.decode(row.data), row.etag) for row in rows]
+
+    def put(self, name: str, value: T, etag: str | None) -> Put:
+        return Put(self.key(name), self.codec.encode(value), etag or Expect.ABSENT)
+
+
+GROUP: Final = RowKind("a", GroupRow)
+ALERT: Final = RowKind("b", Alert)
+EVENT: Final = RowKind("e", TrackedEvent)
+RELAY: Final = RowKind("f", RelayOrder)
+MEMBER: Final = RowKind("m", Member)
+# The outbox shares the partition, and sorts after these.
+_STATE_KEYS: Final = Span(GROUP.prefix, MEMBER.prefix + "~")
+_KIND_OF: Final[Mapping[type, RowKind[Any]]] = {
+    Alert: ALERT,
+    TrackedEvent: EVENT,
+    RelayOrder: RELAY,
+    Member: MEMBER,
+}
+
+
+def partition_of(group: str) -> str:
+    return _GROUP_PREFIX + key_part(group)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    state: GroupState
+    etags: Mapping[str, str]
+
+    def write_for(self, change: Change) -> Write:
+        kind = _KIND_OF[change.kind]
+        key = kind.key(change.key)
+        if change.value is None:
+            return Delete(key, self.etags[key])
+        return kind.put(change.key, change.value, self.etags.get(key))
+
+    def with_group_row(self, group_row: GroupRow) -> "Snapshot":
+        return replace(self, state=replace(self.state, group_row=group_row))
+
+
+def load_group(store: Store, group: str) -> Snapshot:
+    rows = list(store.query(Table.LIVE, Span.only(partition_of(group)), _STATE_KEYS))
+    return snapshot_of(rows) or Snapshot(GroupState(group_row=GroupRow(group=group)), {})
+
+
+def rows_by_group(store: Store) -> Iterator[list[Row]]:
+    for _, rows in groupby(store.query(Table.LIVE, ALL_GROUPS, _STATE_KEYS), lambda r: r.partition):
+        yield list(rows)
+
+
+def load_groups(store: Store) -> Iterator[GroupState]:
+    """Every group, in one query."""
+    return (snapshot.state for rows in rows_by_group(store) if (snapshot := snapshot_of(rows)))
+
+
+def groups_matching(store: Store, match: str) -> Iterator[GroupState]:
+    """By a name or a glob. A name reads no other group."""
+    is_glob = any(character in match for character in "*?[")
+    states = load_groups(store) if is_glob else [load_group(store, match.lower()).state]
+    return (state for state in states if state.members and matches(match, state.name))
+
+
+def _values(kind: RowKind[T], rows: Iterable[Row]) -> Iterator[T]:
+    return (kind.codec.decode(row.data) for row in rows if row.key.startswith(kind.prefix))
+
+
+def snapshot_of(rows: Sequence[Row]) -> Snapshot | None:
+    members = {member.vm_id: member for member in _values(MEMBER, rows)}
+    # A group has no row of its own until its first pass.
+    group_row = next(_values(GROUP, rows), None)
+    if group_row is None and members:
+        group_row = GroupRow(group=next(iter(members.values())).group)
+    if group_row is None:
+        return None
+    state = GroupState(
+        group_row=group_row,
+        members=members,
+        events={tracked.key: tracked for tracked in _values(EVENT, rows)},
+        relays={order.vm_id: order for order in _values(RELAY, rows)},
+        alerts={alert.kind: alert for alert in _values(ALERT, rows)},
+    )
+    return Snapshot(state, {row.key: row.etag for row in rows})
+
+
+def find_events(store: Store, id_prefix: str) -> Iterator[tuple[str, TrackedEvent]]:
+    """Each open event whose id starts so, with its group."""
+    for row in store.query(Table.LIVE, ALL_GROUPS, Span.prefix(EVENT.key(id_prefix.upper()))):
+        if group_row := store.get(Table.LIVE, row.partition, GROUP.key()):
+            yield GROUP.codec.decode(group_row.data).group, EVENT.codec.decode(row.data)

@@ -1,1 +1,0 @@
-"""Table Storage's small model, and the two stores that implement it."""
