@@ -12,7 +12,7 @@ from benchmarks.figures import Figure, at_most, percentile
 from benchmarks.watchers import stamping_hook, stamps, wait_for_polls
 from benchmarks.workloads.rig import wait_until
 from forewarn_sim.azure.compute import Vm
-from forewarn_sim.fleet import ControlPlane, Fleet, Machine
+from forewarn_sim.fleet import ControlProcess, Fleet, Machine
 
 GROUPS: Final = 12
 GROUP_VMS: Final = 4
@@ -27,7 +27,7 @@ def delays_ms(
     directory: Path, groups: int = GROUPS, sizes: Sequence[int] = EVENT_SIZES
 ) -> list[float]:
     with (
-        ControlPlane(directory / "control", policy=POLICY) as control,
+        ControlProcess(directory / "control", policy=POLICY) as control,
         Fleet(directory, control.url) as fleet,
         ThreadPoolExecutor(groups) as pool,
     ):

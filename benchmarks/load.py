@@ -15,7 +15,7 @@ import psutil
 from benchmarks.crowd import Crowd, Member, Tally
 from benchmarks.figures import Figure, percentile
 from benchmarks.pictures import GROUP_VMS, vm_in
-from forewarn_sim.fleet import ControlPlane
+from forewarn_sim.fleet import ControlProcess
 
 GROUPS: Final = 100
 # Maintenance comes in waves: one group in ten has half its VMs in events. The default budget
@@ -86,7 +86,7 @@ def drive(
         gc.unfreeze()
         return done
 
-    with ControlPlane(directory / "control") as control:
+    with ControlProcess(directory / "control") as control:
         found = asyncio.run(run())
         if "The sweep " in control.process.log.read_text():
             raise RuntimeError(f"the sweep failed:\n{control.process.log_tail()}")

@@ -13,7 +13,7 @@ from benchmarks.workloads.rig import wait_until
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.azure.imds import Route, Token
 from forewarn_sim.azure.serving import LOOPBACK, Authority, LoopbackServer, Request, Response
-from forewarn_sim.fleet import ControlPlane, Fleet, Machine
+from forewarn_sim.fleet import ControlProcess, Fleet, Machine
 
 BASELINE: Final = Path(__file__).with_name("baseline.py")
 TOKEN_LIFE_S: Final = 86_400
@@ -36,7 +36,7 @@ def deployed_fleet(directory: Path, *, rate_limit: bool = True) -> Iterator[Flee
             return Response(reply.status, reply.read())
 
     with (
-        ControlPlane(directory / "control") as control,
+        ControlProcess(directory / "control") as control,
         LoopbackServer(relay, tls=authority) as front,
         Fleet(
             directory,

@@ -13,7 +13,7 @@ from forewarn_contract.policy.document import PolicyKeys, parse_policy
 from forewarn_control.http.intake import parse_sync
 from forewarn_control.services.sync import handle_sync
 from forewarn_protocol.steps import Step
-from tests.support.group import CALLER, World
+from tests.rigs.plane.world import CALLER, World
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("agent/**/*.md")])

@@ -18,7 +18,7 @@ from typing import Any, Final
 from benchmarks.workloads import rig
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.azure.serving import reserve_port
-from forewarn_sim.fleet import ControlPlane, Fleet, Impact, Machine, Program
+from forewarn_sim.fleet import ControlProcess, Fleet, Impact, Machine, Program
 
 NODES: Final = 3
 POLICY: Final = "[defaults]\nmin_available = 2\nheartbeat_s = 2"
@@ -37,7 +37,7 @@ class PowerCut:
 
 
 @dataclass
-class Outcome:
+class ClusterLog:
     power_cuts: list[PowerCut] = field(default_factory=list)
     write_times: list[float] = field(default_factory=list)
 
@@ -94,7 +94,7 @@ class _Cluster:
     fleet: Fleet
     # Each node's client and peer port.
     ports: dict[str, tuple[int, int]]
-    outcome: Outcome = field(default_factory=Outcome)
+    outcome: ClusterLog = field(default_factory=ClusterLog)
     is_watched: bool = False
 
     def add(self, vm: Vm) -> Machine:
@@ -126,7 +126,7 @@ class _Cluster:
 @contextmanager
 def _cluster_under_writes(directory: Path) -> Iterator[_Cluster]:
     with ExitStack() as stack:
-        control = ControlPlane(directory / "control", policy=POLICY, timings=rig.CONTROL_TIMINGS)
+        control = ControlProcess(directory / "control", policy=POLICY, timings=rig.CONTROL_TIMINGS)
         stack.enter_context(control)
         vms = [Vm.uniform("etcd", index) for index in range(NODES)]
         ports = {vm.name: (reserve_port(stack), reserve_port(stack)) for vm in vms}
@@ -152,7 +152,7 @@ def _cluster_under_writes(directory: Path) -> Iterator[_Cluster]:
             writer.join()
 
 
-def overlapping_reboots(directory: Path) -> Outcome:
+def overlapping_reboots(directory: Path) -> ClusterLog:
     """Azure announces a Reboot of all three nodes at once."""
     with _cluster_under_writes(directory) as cluster:
         for machine in cluster.fleet.machines:
@@ -160,7 +160,7 @@ def overlapping_reboots(directory: Path) -> Outcome:
     return cluster.outcome
 
 
-def rolling_patch(directory: Path) -> Outcome:
+def rolling_patch(directory: Path) -> ClusterLog:
     """A patch job starts on all three nodes at once, and Azure reboots one meanwhile."""
     with _cluster_under_writes(directory) as cluster, ThreadPoolExecutor(NODES) as pool:
         machines = cluster.fleet.machines

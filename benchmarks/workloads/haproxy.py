@@ -16,7 +16,7 @@ from benchmarks.workloads import rig
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.azure.feed import FeedEvent
 from forewarn_sim.azure.serving import reserve_port
-from forewarn_sim.fleet import ControlPlane, Fleet, Impact, Machine, Program
+from forewarn_sim.fleet import ControlProcess, Fleet, Impact, Machine, Program
 
 BACKENDS: Final = 6
 REQUESTS_PER_S: Final = 60
@@ -65,15 +65,15 @@ OVERLAPPING: Final = Wave("all announced together", _EVENTS, overlapping=True)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class WaveTally:
     requests: int
     failed: int
     reboots: int
 
 
-def run_wave(directory: Path, strategy: Strategy, wave: Wave) -> Outcome:
+def run_wave(directory: Path, strategy: Strategy, wave: Wave) -> WaveTally:
     with ExitStack() as stack:
-        control = ControlPlane(directory / "control", policy=POLICY, timings=rig.CONTROL_TIMINGS)
+        control = ControlProcess(directory / "control", policy=POLICY, timings=rig.CONTROL_TIMINGS)
         stack.enter_context(control)
         fleet = stack.enter_context(Fleet(directory, control.url))
         front, *ports = (reserve_port(stack) for _ in range(BACKENDS + 1))
@@ -104,7 +104,7 @@ def run_wave(directory: Path, strategy: Strategy, wave: Wave) -> Outcome:
                     rig.wait_until(settled, "the event is over")
             rig.wait_until(settled, "the wave is over")
         reboots = sum(machine.boots - 1 for machine in machines)
-        return Outcome(len(load.results), load.results.count(False), reboots)
+        return WaveTally(len(load.results), load.results.count(False), reboots)
 
 
 def _announce(fleet: Fleet, kind: str, machines: Sequence[Machine], notice_s: float) -> FeedEvent:

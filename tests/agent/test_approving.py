@@ -5,7 +5,7 @@ import pytest
 from forewarn_agent.lifecycle import ApprovalFinished, Polled, Unreadable
 from forewarn_protocol.events import AgentPolicy
 from forewarn_protocol.sync import Relay
-from tests.agent.story import Story, event, started
+from tests.rigs.lifecycle import Story, event, started
 
 REBOOT = event()
 SHARED = event(vms=["web_1", "web_2"])

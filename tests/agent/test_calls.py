@@ -12,8 +12,8 @@ from forewarn_agent.errors import CallFailed
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.azure.imds import FakeImds, Route, Token
 from forewarn_sim.azure.serving import LoopbackServer, Response
-from tests.agent.rig import Rig, script
-from tests.support.waiting import eventually
+from tests.rigs.processes.agent import LoneAgent, script
+from tests.rigs.processes.waiting import eventually
 
 
 def client(rig, monkeypatch):
@@ -104,7 +104,7 @@ def test_an_event_that_gains_a_vm_between_two_polls_is_not_approved(rig):
 
 
 def test_a_spot_vm_approving_several_events_keeps_within_the_rate_limit(tmp_path):
-    with Rig(tmp_path, Vm("spot", spot=True), rate_limit=True) as rig:
+    with LoneAgent(tmp_path, Vm("spot", spot=True), rate_limit=True) as rig:
         rig.configure(testing={})
         for _ in range(3):
             rig.schedule("Reboot")

@@ -9,8 +9,8 @@ from forewarn_agent.commands.cli import main
 from forewarn_protocol import __version__
 from forewarn_sim.azure.imds import Route, Token, TokenRefused
 from forewarn_sim.azure.serving import Response, reserve_port
-from tests.agent.rig import script
-from tests.support.waiting import eventually
+from tests.rigs.processes.agent import script
+from tests.rigs.processes.waiting import eventually
 
 
 @pytest.fixture

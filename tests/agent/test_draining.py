@@ -4,7 +4,7 @@ import pytest
 
 from forewarn_agent.lifecycle import ApprovalFinished, FlagChecked, Polled, SetTraffic, Tick
 from forewarn_protocol.events import AgentPolicy
-from tests.agent.story import LEAD_S, Story, event, started
+from tests.rigs.lifecycle import LEAD_S, Story, event, started
 
 REBOOT = event()
 LAST_MOMENT_S = 900 - LEAD_S

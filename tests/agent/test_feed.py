@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from forewarn_agent.lifecycle import FeedError, parse_feed
 from forewarn_protocol.events import Event
-from tests.agent.story import T0, Story
+from tests.rigs.lifecycle import T0, Story
 
 ENTRY = {
     "EventId": "0B5E7C1D-0000-4000-8000-00000000000A",

@@ -6,9 +6,8 @@ import pytest
 
 from forewarn_agent.adapters.hooks import Hooks
 from forewarn_agent.lifecycle import RunHook
-from tests.agent.rig import script
-from tests.support.processes import is_dead
-from tests.support.waiting import eventually
+from tests.rigs.processes.agent import script
+from tests.rigs.processes.waiting import eventually, is_dead
 
 EVENT = {"FOREWARN_EVENT_TYPE": "Reboot", "FOREWARN_EVENT_ID": "$(echo x) 'y'"}
 

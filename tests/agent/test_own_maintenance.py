@@ -1,5 +1,5 @@
 from forewarn_agent.lifecycle import BeginMaintenance, EndMaintenance, Retire
-from tests.agent.story import Story, event
+from tests.rigs.lifecycle import Story, event
 
 BEGIN = BeginMaintenance("M1", "kernel update", wait_s=1800)
 

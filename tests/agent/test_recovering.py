@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from forewarn_agent.lifecycle import ApprovalFinished, Feed, SetTraffic
-from tests.agent.story import LEAD_S, VM, Story, event, started
+from tests.rigs.lifecycle import LEAD_S, VM, Story, event, started
 
 REBOOT = event()
 ALL_HOOKS = ("drain", "recover", "health", "ready")

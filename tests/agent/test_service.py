@@ -14,8 +14,8 @@ import pytest
 
 from forewarn_sim.azure.imds import Route
 from forewarn_sim.azure.serving import reserve_port
-from tests.agent.rig import script
-from tests.support.waiting import eventually
+from tests.rigs.processes.agent import script
+from tests.rigs.processes.waiting import eventually
 
 AGENT_WITH_A_STUCK_POLL = """
 import sys, threading

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.waiting import eventually
+from tests.rigs.processes.waiting import eventually
 
 AGENT_ON_A_DISK_THAT_STALLS = """
 import os, sys, time

@@ -2,7 +2,7 @@ import stat
 
 from forewarn_agent.adapters.state_dir import Request, StateDir
 from forewarn_agent.lifecycle import Saved
-from tests.agent.story import VM
+from tests.rigs.lifecycle import VM
 
 
 def test_the_reserve_is_given_up_to_save_on_a_full_disk_and_taken_again(tmp_path):

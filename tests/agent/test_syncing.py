@@ -8,7 +8,7 @@ from forewarn_agent.lifecycle.codec import encode
 from forewarn_agent.lifecycle.journal import MAX_JOURNAL_ENTRIES
 from forewarn_protocol.limits import MAX_EVENTS_PER_PICTURE, MAX_REQUEST_BYTES
 from forewarn_protocol.sync import Mark
-from tests.agent.story import LEAD_S, T0, Story, event
+from tests.rigs.lifecycle import LEAD_S, T0, Story, event
 
 REBOOT = event()
 

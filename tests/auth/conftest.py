@@ -2,10 +2,10 @@ import time
 
 import pytest
 
-from forewarn_sim.azure.arm import FakeArm
-from forewarn_sim.azure.entra import FakeEntra
 from forewarn_sim.azure.serving import Authority
-from tests.auth.directory_rig import Rig
+from tests.rigs.http.directory import Directories
+from tests.rigs.http.fake_azure.arm import FakeArm
+from tests.rigs.http.fake_azure.entra import FakeEntra
 
 
 class Clock:
@@ -37,4 +37,4 @@ def entra(authority):
 @pytest.fixture
 def rig(authority, clock):
     with FakeArm(authority, clock=clock) as arm:
-        yield Rig(arm, clock)
+        yield Directories(arm, clock)

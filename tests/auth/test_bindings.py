@@ -18,11 +18,11 @@ from forewarn_control.identity.arm.directory import LEASE_S, MAX_AGE_S, REFRESH_
 from forewarn_control.identity.arm.reader import PAUSE_ALL_S, PAUSE_S, SET_REREAD_S
 from forewarn_control.storage.model import Put, Span, Table
 from forewarn_control.storage.rows.bindings import PARTITION
-from forewarn_sim.azure.arm import DROPPED
-from forewarn_sim.azure.arm_calls import ArmError
-from forewarn_sim.azure.arm_model import Identity, new_guid
-from tests.auth.directory_rig import AGENT, KINDS, STRANGER
-from tests.support.arm import facts, lag
+from tests.rigs.http.directory import AGENT, KINDS, STRANGER
+from tests.rigs.http.fake_azure.arm import DROPPED
+from tests.rigs.http.fake_azure.arm_calls import ArmError
+from tests.rigs.http.fake_azure.arm_model import Identity, new_guid
+from tests.rigs.http.fake_azure.sdk import facts, lag
 
 SETS = ["uniform", "flexible"]
 INSTANCES = 10

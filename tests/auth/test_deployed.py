@@ -14,15 +14,15 @@ from forewarn_control.core.timings import Timings
 from forewarn_control.hosts.settings import SETTING_NAMES
 from forewarn_protocol.events import Event
 from forewarn_protocol.sync import SYNC_PATH, AgentFacts, EventReport, Mark, Picture, SyncRequest
-from forewarn_sim.azure.arm_calls import ArmError
-from forewarn_sim.azure.arm_model import Identity, new_guid
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.azure.serving import LoopbackServer, Response
 from forewarn_sim.fleet.fleet import Fleet
-from tests.auth.bad_tokens import BAD_TOKENS
-from tests.auth.deployed import ROOT, Cloud, running_app
-from tests.support.arm import facts
-from tests.support.waiting import eventually
+from tests.rigs.http.deployed import ROOT, Cloud, running_app
+from tests.rigs.http.fake_azure.arm_calls import ArmError
+from tests.rigs.http.fake_azure.arm_model import Identity, new_guid
+from tests.rigs.http.fake_azure.bad_tokens import BAD_TOKENS
+from tests.rigs.http.fake_azure.sdk import facts
+from tests.rigs.processes.waiting import eventually
 
 AGENT_PATHS = {SYNC_PATH, "/api/v1/whoami", "/api/v1/lease", "/api/v1/lease/release"}
 # Posts that change nothing.

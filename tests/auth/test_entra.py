@@ -11,7 +11,7 @@ from forewarn_contract.refusals import Unauthenticated, Unavailable
 from forewarn_control.identity.access import Caller
 from forewarn_control.identity.entra import KEYS_REFETCH_S, KEYS_REFRESH_S, KEYS_RETRY_S, EntraGate
 from forewarn_sim.azure.serving import Response
-from tests.auth.bad_tokens import BAD_TOKENS, OTHER
+from tests.rigs.http.fake_azure.bad_tokens import BAD_TOKENS, OTHER
 
 PRINCIPAL = "11111111-2222-4333-8444-555555555555"
 CALLS_PER_FETCH = 2

@@ -10,9 +10,9 @@ from forewarn_control.identity.access import Caller
 from forewarn_control.identity.arm.directory import REFRESH_S
 from forewarn_control.identity.arm.reader import SET_REREAD_S
 from forewarn_control.identity.arm.refusals import REMEMBERED_S
-from forewarn_sim.azure.arm_model import Identity, new_guid
-from tests.auth.directory_rig import AGENT, IDENTITY, KINDS, STRANGER
-from tests.support.arm import facts
+from tests.rigs.http.directory import AGENT, IDENTITY, KINDS, STRANGER
+from tests.rigs.http.fake_azure.arm_model import Identity, new_guid
+from tests.rigs.http.fake_azure.sdk import facts
 
 OTHER_SUBSCRIPTION = "00000000-0000-4000-8000-000000000002"
 

@@ -10,9 +10,9 @@ from forewarn_control.identity.arm.presence import (
     SWEEP_S,
     TIME_PER_SWEEP_S,
 )
-from forewarn_sim.azure.arm import DROPPED
-from forewarn_sim.azure.arm_model import new_guid
-from tests.support.arm import facts
+from tests.rigs.http.fake_azure.arm import DROPPED
+from tests.rigs.http.fake_azure.arm_model import new_guid
+from tests.rigs.http.fake_azure.sdk import facts
 
 
 def presence(rig, vms):

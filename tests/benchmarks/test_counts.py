@@ -7,7 +7,7 @@ from benchmarks.burst import PARTITION_ROWS_PER_S, burst
 from benchmarks.cost import MONTH_S, Work, bill
 from forewarn_control.storage.backends.sqlite import SqliteStore
 from forewarn_control.storage.rows.groups import EVENT
-from tests.support.group import World
+from tests.rigs.plane.world import World
 
 
 @pytest.mark.parametrize(("group_vms", "history_days"), [(3, 0), (150, 5)])

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.cli.rig import Cli
-from tests.support import group
-from tests.support.api import serving
+from tests.rigs.http.api import serving
+from tests.rigs.http.cli import Cli
+from tests.rigs.plane.world import World
 
 
 @pytest.fixture(autouse=True)
@@ -21,8 +21,8 @@ def plain_environment(monkeypatch):
 @pytest.fixture
 def world(monkeypatch):
     # `--since` counts back from this machine's clock.
-    monkeypatch.setattr(group, "NOON", time.time() - 3600)
-    return group.World()
+    monkeypatch.setattr("tests.rigs.plane.world.NOON", time.time() - 3600)
+    return World()
 
 
 class CurrentPlane:

@@ -8,11 +8,11 @@ import pytest
 from forewarn_cli.client.control import ControlClient
 from forewarn_control.identity.entra import EntraGate
 from forewarn_control.identity.local import LocalGate
-from forewarn_sim.azure.entra import FakeEntra
 from forewarn_sim.azure.serving import Authority, LoopbackServer, Response
-from tests.cli.rig import HOSTILE, Cli
-from tests.support.api import Api
-from tests.support.fake_az import install_az
+from tests.rigs.http.api import Api
+from tests.rigs.http.cli import HOSTILE, Cli
+from tests.rigs.http.fake_azure.az import install_az
+from tests.rigs.http.fake_azure.entra import FakeEntra
 
 HOLD = ("hold", "*", "--for", "1h", "--reason", "Test")
 

@@ -1,4 +1,5 @@
-from tests.cli.rig import announce, busy_fleet, flat, note
+from tests.rigs.http.cli import flat
+from tests.rigs.plane.stories import announce, busy_fleet, note
 
 
 def test_it_names_the_vms_and_events_that_use_the_budget(cli, world):

@@ -14,7 +14,7 @@ from forewarn_cli.output import stdout
 from forewarn_contract.alerts import AlertKind
 from forewarn_contract.reasons import Reason
 from forewarn_protocol import __version__
-from tests.cli.rig import HOSTILE, flat
+from tests.rigs.http.cli import HOSTILE, flat
 
 DOCS = Path(__file__).parents[2] / "docs"
 

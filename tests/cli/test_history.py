@@ -10,7 +10,8 @@ from forewarn_cli.failures import BadInput
 from forewarn_cli.times import read_time
 from forewarn_contract.refusals import Unavailable
 from forewarn_control.services.queries.history import search_history
-from tests.cli.rig import HOSTILE, announce, busy_fleet, flat, note
+from tests.rigs.http.cli import HOSTILE, flat
+from tests.rigs.plane.stories import announce, busy_fleet, note
 
 DAY_S = 86400
 

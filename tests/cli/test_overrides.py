@@ -1,6 +1,7 @@
 import pytest
 
-from tests.cli.rig import announce, flat
+from tests.rigs.http.cli import flat
+from tests.rigs.plane.stories import announce
 
 
 def test_a_hold_keeps_an_event_back_until_it_is_released(cli, world):

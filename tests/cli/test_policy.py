@@ -6,7 +6,7 @@ import pytest
 from forewarn_control.http import operators
 from forewarn_control.services.policies import plan_policy
 from forewarn_sim.azure.serving import LoopbackServer, Response
-from tests.cli.rig import flat
+from tests.rigs.http.cli import flat
 
 POLICY = """\
 # Zürich's [bold]fleet[/]

@@ -6,7 +6,7 @@ import pytest
 
 from forewarn_control.hosts import server
 from forewarn_sim.azure.serving import LoopbackServer, Response
-from tests.cli.rig import FOREWARN, Cli
+from tests.rigs.http.cli import FOREWARN, Cli
 
 KEY = "c2VjcmV0LWtleQ=="
 

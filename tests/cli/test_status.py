@@ -7,7 +7,8 @@ from forewarn_control.core.protection import Guard, Lease
 from forewarn_control.services.alerting.dispatch import Dispatcher
 from forewarn_control.services.protection import ledger
 from forewarn_protocol.sync import Drain, Phase
-from tests.cli.rig import HOSTILE, announce, busy_fleet, flat
+from tests.rigs.http.cli import HOSTILE, flat
+from tests.rigs.plane.stories import announce, busy_fleet
 
 
 def row_of(text, event):

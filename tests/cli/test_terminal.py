@@ -13,8 +13,9 @@ import pytest
 
 from forewarn_contract.refusals import Unavailable
 from forewarn_control.http import operators
-from tests.cli.rig import FOREWARN, busy_fleet, note
-from tests.support.waiting import eventually
+from tests.rigs.http.cli import FOREWARN
+from tests.rigs.plane.stories import busy_fleet, note
+from tests.rigs.processes.waiting import eventually
 
 COLOUR = re.compile(r"\x1b\[(?:\d+;)*3[1-7]m")
 

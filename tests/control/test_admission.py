@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from forewarn_protocol.sync import Drain, Phase, TrafficFacts
-from tests.support.group import World
+from tests.rigs.plane.world import World
 
 QUORUM = "[defaults]\nmin_available = 2"
 

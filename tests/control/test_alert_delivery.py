@@ -6,7 +6,7 @@ import pytest
 from forewarn_control.services.alerting.dispatch import MAX_FAILURES, Dispatcher
 from forewarn_control.services.passes import run_pass
 from forewarn_sim.azure.serving import LoopbackServer, Response
-from tests.support.group import World
+from tests.rigs.plane.world import World
 
 KEY = "k" * 32
 MARKUP = "<!channel> [a](b) *c* &"

@@ -3,7 +3,7 @@
 import pytest
 
 from forewarn_protocol.sync import Drain, Phase
-from tests.support.group import World
+from tests.rigs.plane.world import World
 
 
 def changes(world, kind):

@@ -3,7 +3,7 @@ from dataclasses import replace
 from forewarn_control.services.holds import place_hold
 from forewarn_protocol.events import Terms
 from forewarn_protocol.sync import Drain, Phase
-from tests.support.group import World
+from tests.rigs.plane.world import World
 
 DAYS = 5 * 86400
 

@@ -7,7 +7,7 @@ from forewarn_contract.requests import HistoryQuery
 from forewarn_control.services.queries.explain import explain_event
 from forewarn_control.services.queries.history import search_history
 from forewarn_protocol.sync import EventReport
-from tests.support.group import World
+from tests.rigs.plane.world import World
 
 
 def when(time):

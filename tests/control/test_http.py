@@ -8,8 +8,8 @@ from forewarn_control.storage.backends.sqlite import SqliteStore
 from forewarn_control.storage.model import EVERYTHING, StoreError, Table
 from forewarn_protocol.limits import MAX_REQUEST_BYTES
 from forewarn_protocol.sync import SYNC_PATH, EventReport
-from tests.support.api import serving
-from tests.support.group import World
+from tests.rigs.http.api import serving
+from tests.rigs.plane.world import World
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from forewarn_control.core.state import Presence
 from forewarn_control.identity.local import LocalDirectory
 from forewarn_control.services.operations import forget_vm
 from forewarn_protocol.sync import Drain, Phase
-from tests.support.group import World
+from tests.rigs.plane.world import World
 
 
 class ArmSays(LocalDirectory):

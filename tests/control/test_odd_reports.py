@@ -7,8 +7,8 @@ import pytest
 
 from forewarn_protocol.limits import MAX_EVENTS_PER_PICTURE, MAX_NAME_CHARS, MAX_VMS_PER_EVENT
 from forewarn_protocol.sync import SYNC_PATH, EventReport
-from tests.support.api import serving
-from tests.support.group import World
+from tests.rigs.http.api import serving
+from tests.rigs.plane.world import World
 
 WIDE = "\U0001f525"
 OTHERS = [f"vm{number}" for number in range(MAX_VMS_PER_EVENT - 1)]

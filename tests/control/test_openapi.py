@@ -4,8 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.api import serving
-from tests.support.group import World
+from tests.rigs.http.api import serving
+from tests.rigs.plane.world import World
 
 CHECKS = (
     "not_a_server_error",

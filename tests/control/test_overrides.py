@@ -9,8 +9,8 @@ from forewarn_control.services.queries.explain import explain_event
 from forewarn_control.services.queries.status import hold_effect
 from forewarn_control.storage.model import Conflict
 from forewarn_protocol.sync import Drain, Phase, Relay
-from tests.support.group import World
-from tests.support.meddling import Meddling, failing
+from tests.rigs.plane.faults import Meddling, failing
+from tests.rigs.plane.world import World
 
 
 def hold(world, match="prod/*", for_s=7200):

@@ -11,8 +11,8 @@ from forewarn_control.services.sync import handle_sync
 from forewarn_control.storage.model import Conflict, Put, Span, StoreError, Table
 from forewarn_control.storage.rows.groups import MEMBER, partition_of
 from forewarn_protocol.sync import EventReport, Mark
-from tests.support.group import CALLER, World
-from tests.support.meddling import Meddling, failing
+from tests.rigs.plane.faults import Meddling, failing
+from tests.rigs.plane.world import CALLER, World
 
 FAULTS = pytest.mark.parametrize(
     "fault",

@@ -8,7 +8,7 @@ from forewarn_contract.policy.document import PolicyError, parse_policy, policy_
 from forewarn_contract.refusals import BadInput, Clash
 from forewarn_control.services.policies import apply_policy, plan_policy
 from forewarn_control.storage.rows.fleet import load_policy
-from tests.support.group import World
+from tests.rigs.plane.world import World
 
 LAYERED = """
 [defaults]

@@ -7,7 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 from forewarn_cli.dashboard.server import Dashboard
 from forewarn_sim.azure.serving import Authority
 from tests.dashboard.rig import Plane
-from tests.support.group import World
+from tests.rigs.plane.world import World
 
 LOOPBACK_ONLY = [
     "--disable-background-networking",

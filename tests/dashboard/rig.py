@@ -8,7 +8,6 @@ import uvicorn
 from starlette.responses import PlainTextResponse
 
 from forewarn_cli.client.control import ControlClient
-from forewarn_contract.records import Record
 from forewarn_contract.refusals import Unauthenticated
 from forewarn_contract.web.loopback import listen
 from forewarn_control.http.app import create_app
@@ -55,33 +54,6 @@ class Plane:
         self.calls.append((scope["method"], scope["path"]))
         app = PlainTextResponse("The app is stopped.", 503) if self.down else self._app
         await app(scope, receive, send)
-
-
-def script(steps, vm="web_0", event="E1", kind="Reboot", group="prod/web", not_before=None):
-    """Records from a text such as "0 seen, 5 drain_started:forced", each a time and a step."""
-    records = []
-    for time, what in map(str.split, steps.split(",")):
-        step, _, reason = what.partition(":")
-        about = {"event_id": event, "event_type": kind, "not_before": not_before}
-        records.append(
-            Record(
-                time=float(time),
-                group=group,
-                vm=vm,
-                vm_id=f"id-{vm}",
-                step=step,
-                reason=reason,
-                message="",
-                actor="agent",
-                policy_version=0,
-                **({} if step in ("left", "journal_gap") else about),
-            )
-        )
-    return records
-
-
-def in_order(*scripts):
-    return sorted((record for each in scripts for record in each), key=lambda record: record.time)
 
 
 def journal(vm, event, step, reason="test", **fields):

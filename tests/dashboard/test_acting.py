@@ -6,9 +6,9 @@ from playwright.sync_api import expect
 from forewarn_control.identity.access import Role
 from forewarn_control.services.holds import place_hold
 from forewarn_sim.azure.serving import LoopbackServer, Response
-from tests.dashboard.browsing import button, refresh, region, tab_to, visit
 from tests.dashboard.rig import announce
-from tests.support.waiting import eventually
+from tests.rigs.http.browser import button, refresh, region, tab_to, visit
+from tests.rigs.processes.waiting import eventually
 
 pytestmark = pytest.mark.system
 

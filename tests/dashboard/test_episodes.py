@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from forewarn_contract.interruptions.episodes import STEPS, Fate, episodes_of
-from tests.dashboard.rig import script
+from tests.rigs.plane.records import script
 
 DRAINED = "10 seen, 20 drain_started, 30 drained"
 

@@ -11,9 +11,10 @@ from forewarn_control.core.protection import Guard, Lease
 from forewarn_control.services.holds import place_hold
 from forewarn_control.services.protection import ledger
 from forewarn_control.storage.rows.history import file_records
-from tests.dashboard.browsing import button, refresh, region, visit
-from tests.dashboard.rig import announce, journal, reboot, script
-from tests.support.site import Site, control_plane
+from tests.dashboard.rig import announce, journal, reboot
+from tests.rigs.http.browser import button, refresh, region, visit
+from tests.rigs.plane.records import script
+from tests.rigs.processes.site import Site, control_plane
 
 pytestmark = pytest.mark.system
 

@@ -16,8 +16,8 @@ from forewarn_cli.failures import Failure
 from forewarn_control.services.holds import place_hold
 from forewarn_protocol.clock import iso_time
 from tests.dashboard.rig import TOKEN, announce, drain, reboot
-from tests.support.api import Api
-from tests.support.waiting import eventually
+from tests.rigs.http.api import Api
+from tests.rigs.processes.waiting import eventually
 
 HOLD = {"group": "prod/web", "for_s": 60, "reason": "Sale"}
 COMMAND = [sys.executable, "-m", "forewarn_cli", "dashboard"]

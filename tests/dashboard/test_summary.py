@@ -9,7 +9,7 @@ from forewarn_contract.interruptions.summary import (
     Period,
     summarise,
 )
-from tests.dashboard.rig import in_order, script
+from tests.rigs.plane.records import in_order, script
 
 HOUR = Period(0, 3600)
 

@@ -1,6 +1,6 @@
 from forewarn_cli.dashboard.timeline import LANES_PER_PAGE, MAX_EPISODES_PER_LANE, lay_out
 from forewarn_contract.interruptions.episodes import episodes_of
-from tests.dashboard.rig import in_order, script
+from tests.rigs.plane.records import in_order, script
 
 NOW = 100_000
 

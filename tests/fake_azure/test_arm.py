@@ -10,9 +10,14 @@ from azure.core.exceptions import (
 
 from forewarn_contract.arm.client import compute_client
 from forewarn_contract.arm.ids import ComputeId, Kind
-from forewarn_sim.azure.arm import DROPPED
-from forewarn_sim.azure.arm_model import SUBSCRIPTION_ID, Identity, Unconfirmed, scale_in_victims
-from tests.support.arm import NamedCredential, client_for, trusted_arm
+from tests.rigs.http.fake_azure.arm import DROPPED
+from tests.rigs.http.fake_azure.arm_model import (
+    SUBSCRIPTION_ID,
+    Identity,
+    Unconfirmed,
+    scale_in_victims,
+)
+from tests.rigs.http.fake_azure.sdk import NamedCredential, client_for, trusted_arm
 
 PROVIDER = f"/subscriptions/{SUBSCRIPTION_ID}/resourceGroups/Prod/providers/Microsoft.Compute"
 

@@ -9,7 +9,7 @@ from forewarn_sim.azure import imds as imds_module
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.azure.feed import Change
 from forewarn_sim.azure.imds import FakeImds, Route, Token, TokenRefused
-from tests.support.waiting import eventually
+from tests.rigs.processes.waiting import eventually
 
 EVENTS = "/metadata/scheduledevents?api-version=2020-07-01"
 COMPUTE = "/metadata/instance/compute?api-version=2021-03-01"

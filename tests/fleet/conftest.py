@@ -1,19 +1,8 @@
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import pytest
 
-from tests.support.site import Site, control_plane
-
-
-@contextmanager
-def watched_site(directory, control, **options):
-    with Site(directory, control, **options) as site:
-        yield site
-        # Shown only for a test that failed.
-        print(f"--- control plane\n{control.process.log_tail()}")
-        for machine in site.machines:
-            print(f"--- {machine.name}\n{machine.agent.log_tail()}")
-        assert [each.name for each in site.machines if each.agent.exit_code is not None] == []
+from tests.rigs.processes.site import control_plane, watched_site
 
 
 @pytest.fixture(scope="session")

@@ -3,8 +3,8 @@
 import pytest
 
 from forewarn_sim.azure.imds import Route
-from tests.support.site import calls, hold, is_out_of_traffic, release, wait_for_call
-from tests.support.waiting import eventually
+from tests.rigs.processes.site import calls, hold, is_out_of_traffic, release, wait_for_call
+from tests.rigs.processes.waiting import eventually
 
 PHASES = ["waiting", "draining", "drained", "approving", "started", "recovering", "rejoining"]
 

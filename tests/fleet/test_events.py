@@ -7,7 +7,7 @@ import pytest
 from forewarn_sim.azure.feed import Quirks
 from forewarn_sim.azure.imds import Route
 from forewarn_sim.fleet import Impact, Power
-from tests.support.site import (
+from tests.rigs.processes.site import (
     calls,
     fail,
     hold,
@@ -16,7 +16,7 @@ from tests.support.site import (
     release,
     wait_for_call,
 )
-from tests.support.waiting import eventually
+from tests.rigs.processes.waiting import eventually
 
 FIVE_DAYS_S = 5 * 86400
 OTHER_ANSWERS = Quirks(

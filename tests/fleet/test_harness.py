@@ -10,8 +10,7 @@ import pytest
 
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.fleet import Fleet, Impact, Power, Program
-from tests.support.processes import is_dead
-from tests.support.waiting import eventually
+from tests.rigs.processes.waiting import eventually, is_dead
 
 NOWHERE = "http://127.0.0.1:9"
 # Like the agent, it gives its child a session of its own.

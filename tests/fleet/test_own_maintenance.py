@@ -3,8 +3,8 @@
 import subprocess
 
 from forewarn_sim.fleet import Program
-from tests.support.site import calls, is_out_of_traffic
-from tests.support.waiting import eventually
+from tests.rigs.processes.site import calls, is_out_of_traffic
+from tests.rigs.processes.waiting import eventually
 
 
 def run(machine, *words):

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from tests.support.site import (
+from tests.rigs.processes.site import (
     calls,
     fail,
     hold,
@@ -12,7 +12,7 @@ from tests.support.site import (
     release,
     wait_for_call,
 )
-from tests.support.waiting import eventually
+from tests.rigs.processes.waiting import eventually
 
 # The agent may correct its clock by the control plane's answers, which take time to arrive.
 CLOCK_ERROR_S = 1

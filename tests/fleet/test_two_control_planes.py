@@ -1,8 +1,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from tests.support.site import calls, control_plane
-from tests.support.waiting import eventually
+from tests.rigs.processes.site import calls, control_plane
+from tests.rigs.processes.waiting import eventually
 
 ROUNDS = 6
 

@@ -19,8 +19,8 @@ from forewarn_control.storage.codec import Codec
 from forewarn_control.storage.model import EVERYTHING, Table
 from forewarn_control.storage.rows.fleet import PolicyVersion, Uptime
 from forewarn_control.storage.rows.known_vms import KnownVm
-from tests.agent.story import Story
-from tests.support.group import World
+from tests.rigs.lifecycle import Story
+from tests.rigs.plane.world import World
 
 HERE = Path(__file__).parent
 STORED_AT = 1_804_683_702

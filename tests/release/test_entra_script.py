@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -19,7 +18,7 @@ class Tenant:
         self.folder = folder
         self.file = folder / "directory.json"
         self.save({})
-        fake = Path(__file__).with_name("fake_az.py").read_text()
+        fake = (ROOT / "tests/rigs/http/fake_azure/az_program.py").read_text()
         (folder / "az").write_text(f"#!{sys.executable} -S\n{fake}")
         (folder / "az").chmod(0o755)
 

@@ -14,10 +14,10 @@ import pytest
 
 from forewarn_protocol.steps import Step
 from forewarn_protocol.sync import SYNC_PATH, AgentFacts, JournalEntry, Mark, Picture, SyncRequest
-from forewarn_sim.azure.arm_model import Identity
 from release import contents, function, tools
-from tests.auth.deployed import Cloud
-from tests.support.arm import facts
+from tests.rigs.http.deployed import Cloud
+from tests.rigs.http.fake_azure.arm_model import Identity
+from tests.rigs.http.fake_azure.sdk import facts
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
 

@@ -11,8 +11,8 @@ import yaml
 
 from forewarn_sim.azure.compute import Vm
 from release import agent, tools
-from tests.support.site import Site, control_plane, wait_for_call
-from tests.support.waiting import eventually
+from tests.rigs.processes.site import Site, control_plane, wait_for_call
+from tests.rigs.processes.waiting import eventually
 
 pytestmark = pytest.mark.system
 

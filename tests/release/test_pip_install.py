@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import pytest
 
-from forewarn_sim.fleet import ControlPlane
+from forewarn_sim.fleet import ControlProcess
 from release.tools import ROOT, run
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
@@ -51,7 +51,7 @@ def test_both_commands_work_with_the_control_extra(source, install, request, tmp
         commands = install(f"forewarn[control] @ git+file://localhost{ROOT}")
     check_agent(commands, tmp_path)
 
-    control = ControlPlane(tmp_path / "control")
+    control = ControlProcess(tmp_path / "control")
     arguments = control.process.command
     control.process.command = [str(commands / "forewarn"), *arguments[arguments.index("serve") :]]
     with control:

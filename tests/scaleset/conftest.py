@@ -1,7 +1,7 @@
 import pytest
 
+from tests.rigs.http.fake_azure.sdk import trusted_arm
 from tests.scaleset.rig import control_plane, sign_in
-from tests.support.arm import trusted_arm
 
 
 @pytest.fixture

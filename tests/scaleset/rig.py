@@ -16,8 +16,8 @@ from forewarn_control.services.protection.leases import Leases
 from forewarn_control.services.queries.leases import lease_views
 from forewarn_control.storage.backends.sqlite import SqliteStore
 from forewarn_control.storage.limits import LimitedStore
-from tests.support.api import serving_app
-from tests.support.arm import NamedCredential
+from tests.rigs.http.api import serving_app
+from tests.rigs.http.fake_azure.sdk import NamedCredential
 
 
 def forewarn(*words):

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from forewarn_sim.azure.arm_calls import ArmError
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.fleet import Fleet
+from tests.rigs.http.fake_azure.arm_calls import ArmError
+from tests.rigs.processes.waiting import eventually
 from tests.scaleset.rig import control_plane, forewarn
-from tests.support.waiting import eventually
 
 WAIT_FOR_INPUT = ["sh", "-c", "echo started; read line; exit 7"]
 COUNT_INTERRUPTS = """

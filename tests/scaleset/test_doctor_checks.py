@@ -10,9 +10,9 @@ from forewarn_cli.scaleset.inventory import Agent, Fleet
 from forewarn_cli.scaleset.survey import Survey
 from forewarn_protocol import __version__
 from forewarn_protocol.sync import AgentFacts, TrafficFacts
-from forewarn_sim.azure.arm_calls import ArmError
-from forewarn_sim.azure.arm_model import Identity
-from tests.support.arm import client_for, trusted_arm
+from tests.rigs.http.fake_azure.arm_calls import ArmError
+from tests.rigs.http.fake_azure.arm_model import Identity
+from tests.rigs.http.fake_azure.sdk import client_for, trusted_arm
 
 LONG_AGO = 1_600_000_000
 PROBED = TrafficFacts(wait_s=10, probe_port=8099)

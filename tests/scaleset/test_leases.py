@@ -13,8 +13,8 @@ from forewarn_control.services.protection.alerts import stuck_alerts
 from forewarn_control.services.protection.leases import UNCONFIRMED_LEASE_S, VMS_PER_SWEEP
 from forewarn_control.storage.backends.sqlite import SqliteStore
 from forewarn_control.storage.model import Conflict, StoreError
-from tests.scaleset.lease_rig import AGENTS, HOUR, FaultyStore, World
-from tests.support.arm import facts, trusted_arm
+from tests.rigs.http.fake_azure.sdk import facts, trusted_arm
+from tests.rigs.http.leases import AGENTS, HOUR, FaultyStore, World
 
 
 @pytest.fixture

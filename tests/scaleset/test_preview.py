@@ -6,7 +6,7 @@ import random
 import pytest
 
 from forewarn_protocol.clock import iso_time
-from forewarn_sim.azure.arm_model import SUBSCRIPTION_ID, scale_in_victims
+from tests.rigs.http.fake_azure.arm_model import SUBSCRIPTION_ID, scale_in_victims
 from tests.scaleset.rig import forewarn
 
 # The starting point of both of Microsoft's examples. A lower id is older.

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from forewarn_cli.scaleset.account import Account
-from forewarn_sim.azure.arm_calls import ArmError
+from tests.rigs.http.fake_azure.arm_calls import ArmError
+from tests.rigs.http.fake_azure.sdk import lag
 from tests.scaleset.rig import control_plane, forewarn, sign_in
-from tests.support.arm import lag
 
 HOUR = 3600
 

@@ -12,7 +12,7 @@ import pytest
 from forewarn_control.storage.backends import table_storage
 from forewarn_control.storage.backends.table_storage import TableStore
 from forewarn_control.storage.model import EVERYTHING, Conflict, Expect, Put, StoreError, Table
-from tests.support.azurite import ACCOUNT_KEY
+from tests.rigs.plane.azurite import ACCOUNT_KEY
 
 CALLS = {
     "get": lambda store: store.get(Table.LIVE, "p", "k"),

@@ -26,7 +26,7 @@ class StartError(Exception):
     pass
 
 
-class ControlPlane:
+class ControlProcess:
     """`forewarn serve`, which keeps its address and its data across restarts."""
 
     def __init__(

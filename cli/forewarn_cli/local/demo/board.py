@@ -4,10 +4,10 @@ from rich.text import Text
 
 from forewarn_contract.answers import GroupView
 from forewarn_contract.wording import counted
-from forewarn_sim.fleet import ControlPlane
+from forewarn_sim.fleet import ControlProcess
 
 
-def budgets(control: ControlPlane) -> Text:
+def budgets(control: ControlProcess) -> Text:
     return Text("\n").join(
         Text(
             f"    {group.name:<10}  {counted(group.members + group.joining, 'VM')}, "
@@ -17,11 +17,11 @@ def budgets(control: ControlPlane) -> Text:
     )
 
 
-def board(control: ControlPlane) -> Text:
+def board(control: ControlProcess) -> Text:
     return Text("\n").join(map(_row, _groups(control)))
 
 
-def _groups(control: ControlPlane) -> list[GroupView]:
+def _groups(control: ControlProcess) -> list[GroupView]:
     return sorted(control.status().groups, key=lambda group: group.name, reverse=True)
 
 

@@ -14,7 +14,7 @@ from forewarn_contract.reasons import Reason
 from forewarn_contract.records import Record
 from forewarn_protocol.clock import iso_time
 from forewarn_protocol.steps import AgentReason, Step
-from forewarn_sim.fleet import ControlPlane
+from forewarn_sim.fleet import ControlProcess
 
 # A step is told this late, so that steps which reach the store out of order are told in order.
 HOLD_BACK_S: Final = 0.3
@@ -65,7 +65,7 @@ _SHORT_FORMS: Final = {
 
 
 class Narrator:
-    def __init__(self, control: ControlPlane, console: Console) -> None:
+    def __init__(self, control: ControlProcess, console: Console) -> None:
         self.began_at = time.time()
         self.show: Callable[[Text], None] = lambda line: console.print(line, soft_wrap=True)
         self._control = control

@@ -10,7 +10,7 @@ from forewarn_cli.local.demo.setup import Setup
 from forewarn_protocol.events import EventType
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.azure.feed import FeedError, FeedEvent
-from forewarn_sim.fleet import ControlPlane, Fleet, Impact, Machine, StartError
+from forewarn_sim.fleet import ControlProcess, Fleet, Impact, Machine, StartError
 
 RESOURCE_GROUP: Final = "shop"
 SPOT_SET: Final = "batch"
@@ -37,7 +37,7 @@ FREEZE_OF_UNKNOWN_LENGTH_S: Final = 5
 class World:
     def __init__(self, directory: Path, setup: Setup) -> None:
         self.setup = setup
-        self.control = ControlPlane(
+        self.control = ControlProcess(
             directory / "control",
             policy=setup.policy,
             timings=CONTROL_TIMINGS,

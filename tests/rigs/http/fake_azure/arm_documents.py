@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, Final
 
-from forewarn_sim.azure.arm_model import (
+from tests.rigs.http.fake_azure.arm_model import (
     TENANT_ID,
     AvailabilitySet,
     Compute,

@@ -5,7 +5,7 @@ import time
 import jwt
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from forewarn_sim.azure.arm_model import new_guid
+from tests.rigs.http.fake_azure.arm_model import new_guid
 
 OTHER = "00000000-0000-4000-8000-00000000dead"
 

@@ -8,9 +8,9 @@ from azure.core.credentials import AccessToken
 
 from forewarn_contract.arm.client import compute_client
 from forewarn_protocol.sync import VmFacts
-from forewarn_sim.azure.arm import FakeArm
-from forewarn_sim.azure.arm_calls import ArmError
 from forewarn_sim.azure.serving import Authority
+from tests.rigs.http.fake_azure.arm import FakeArm
+from tests.rigs.http.fake_azure.arm_calls import ArmError
 
 
 class NamedCredential:

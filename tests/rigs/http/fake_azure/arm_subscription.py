@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from forewarn_sim.azure.arm_model import (
+from tests.rigs.http.fake_azure.arm_model import (
     SUBSCRIPTION_ID,
     AvailabilitySet,
     LoadBalancer,

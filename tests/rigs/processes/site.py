@@ -3,15 +3,16 @@
 import math
 import time
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
 
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.azure.imds import Route
-from forewarn_sim.fleet import ControlPlane, Fleet
+from forewarn_sim.fleet import ControlProcess, Fleet
 from forewarn_sim.fleet.machine import merged
-from tests.support.waiting import eventually
+from tests.rigs.processes.waiting import eventually
 
 HOOK = Path(__file__).with_name("gated_hook.sh")
 LEAD_S = 120
@@ -50,7 +51,7 @@ class Call(NamedTuple):
 
 def control_plane(directory, timings=None, **options):
     timings = CONTROL_TIMINGS | (timings or {})
-    return ControlPlane(directory, policy=POLICY, timings=timings, **options)
+    return ControlProcess(directory, policy=POLICY, timings=timings, **options)
 
 
 class Site(Fleet):
@@ -204,3 +205,14 @@ def calls(machine, hook, stage="begun", event=None):
 def wait_for_call(machine, hook, stage="begun", event=None, number=1):
     what = f"{hook} has {stage} on {machine.name}, {number} times"
     return eventually(lambda: calls(machine, hook, stage, event)[number - 1 :], what)[0]
+
+
+@contextmanager
+def watched_site(directory, control, **options):
+    with Site(directory, control, **options) as site:
+        yield site
+        # Shown only for a test that failed.
+        print(f"--- control plane\n{control.process.log_tail()}")
+        for machine in site.machines:
+            print(f"--- {machine.name}\n{machine.agent.log_tail()}")
+        assert [each.name for each in site.machines if each.agent.exit_code is not None] == []

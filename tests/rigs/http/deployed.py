@@ -10,17 +10,17 @@ import requests
 
 from forewarn_control.storage.backends.table_storage import TableStore
 from forewarn_control.storage.model import EVERYTHING, Table
-from forewarn_sim.azure.arm import FakeArm
-from forewarn_sim.azure.arm_model import Identity, new_guid
-from forewarn_sim.azure.entra import TOKEN_LIFE_S, FakeEntra
 from forewarn_sim.azure.imds import Token, TokenRefused
 from forewarn_sim.azure.serving import Authority, LoopbackServer, Response
 from forewarn_sim.fleet.processes import Program
-from tests.support.arm import NamedCredential
-from tests.support.azurite import ACCOUNTS, run_azurite
-from tests.support.waiting import eventually
+from tests.rigs.http.fake_azure.arm import FakeArm
+from tests.rigs.http.fake_azure.arm_model import Identity, new_guid
+from tests.rigs.http.fake_azure.entra import TOKEN_LIFE_S, FakeEntra
+from tests.rigs.http.fake_azure.sdk import NamedCredential
+from tests.rigs.plane.azurite import ACCOUNTS, run_azurite
+from tests.rigs.processes.waiting import eventually
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 class Cloud(ExitStack):

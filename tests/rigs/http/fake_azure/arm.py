@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Final, Self, TypeVar
 from urllib.parse import urlencode
 
-from forewarn_sim.azure import arm_calls as calls
-from forewarn_sim.azure import arm_documents as documents
-from forewarn_sim.azure.arm_calls import ArmError, Target
-from forewarn_sim.azure.arm_documents import Document
-from forewarn_sim.azure.arm_limits import Throttle
-from forewarn_sim.azure.arm_model import (
+from forewarn_sim.azure.serving import Authority, LoopbackServer, Request, Response
+from tests.rigs.http.fake_azure import arm_calls as calls
+from tests.rigs.http.fake_azure import arm_documents as documents
+from tests.rigs.http.fake_azure.arm_calls import ArmError, Target
+from tests.rigs.http.fake_azure.arm_documents import Document
+from tests.rigs.http.fake_azure.arm_limits import Throttle
+from tests.rigs.http.fake_azure.arm_model import (
     SUBSCRIPTION_ID,
     AvailabilitySet,
     LoadBalancer,
@@ -21,8 +22,7 @@ from forewarn_sim.azure.arm_model import (
     Vm,
     new_guid,
 )
-from forewarn_sim.azure.arm_subscription import Subscription
-from forewarn_sim.azure.serving import Authority, LoopbackServer, Request, Response
+from tests.rigs.http.fake_azure.arm_subscription import Subscription
 
 R = TypeVar("R", bound=Resource)
 

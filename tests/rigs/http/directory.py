@@ -5,9 +5,9 @@ from forewarn_control.identity.arm import ArmDirectory
 from forewarn_control.storage.backends.sqlite import SqliteStore
 from forewarn_control.storage.counting import CountingStore
 from forewarn_control.storage.limits import LimitedStore
-from forewarn_sim.azure.arm_calls import ArmError
-from forewarn_sim.azure.arm_model import Identity
-from tests.support.arm import NamedCredential, facts
+from tests.rigs.http.fake_azure.arm_calls import ArmError
+from tests.rigs.http.fake_azure.arm_model import Identity
+from tests.rigs.http.fake_azure.sdk import NamedCredential, facts
 
 IDENTITY = Identity("agents")
 AGENT = Caller(IDENTITY.principal_id, "agent")
@@ -15,7 +15,7 @@ STRANGER = Caller(Identity("stranger").principal_id, "stranger")
 KINDS = ["uniform", "flexible", "availability set", "lone"]
 
 
-class Rig:
+class Directories:
     def __init__(self, arm, clock):
         self.arm = arm
         self.clock = clock

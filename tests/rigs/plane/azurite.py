@@ -12,9 +12,9 @@ import pytest
 
 from forewarn_control.storage.backends.sqlite import SqliteStore
 from forewarn_control.storage.limits import LimitedStore
-from tests.support.waiting import eventually
+from tests.rigs.processes.waiting import eventually
 
-MAIN = Path(__file__).parents[2] / ".tools/azurite/node_modules/azurite/dist/src/table/main.js"
+MAIN = Path(__file__).parents[3] / ".tools/azurite/node_modules/azurite/dist/src/table/main.js"
 ACCOUNTS = [f"account{number}" for number in range(1000)]
 ACCOUNT_KEY = base64.b64encode(b"only for tests").decode()
 

@@ -1,55 +1,9 @@
-"""The real commands, against a real control plane that serves a scripted fleet over HTTP."""
+"""Things that happen to a scripted fleet, for tests of what shows them."""
 
-import json
-import sys
 import uuid
 from random import Random
 
-from typer.testing import CliRunner
-
-from forewarn_cli.app import app
 from forewarn_protocol.sync import Drain, Phase
-
-FOREWARN = (sys.executable, "-m", "forewarn_cli")
-HOSTILE = "\x1b]0;title\x07\x1b[2J[bold red]x[/]\x9b\u202e:smile:"
-
-
-class Cli:
-    """Runs a command in this process: into a pipe, or on a terminal of so many `columns`."""
-
-    def __init__(self, url=None):
-        self.url = url
-
-    def __call__(self, *words, code=0, columns=None, **env):
-        terminal = {"TTY_COMPATIBLE": "1", "COLUMNS": str(columns)} if columns else {}
-        plain = {"TERM": "dumb", "NO_COLOR": "1"}
-        env = {"FOREWARN_URL": self.url, **plain, **terminal, **env}
-        if columns:
-            # Rich gives a dumb terminal 80 columns unless it knows both sizes.
-            env["LINES"] = "50"
-        result = CliRunner().invoke(app, list(map(str, words)), env=env, prog_name="forewarn")
-        assert result.exit_code == code, (result.output, result.exception)
-        return result
-
-    def out(self, *words, **options):
-        return self(*words, **options).stdout
-
-    def json(self, *words, **options):
-        return json.loads(self.out(*words, "--json", **options))
-
-    def error(self, *words, code=1, **options):
-        """The one line that a failure prints, with nothing on stdout."""
-        result = self(*words, code=code, **options)
-        assert result.stdout == ""
-        [line] = result.stderr.splitlines()
-        assert line.startswith("Error: ")
-        assert "has a fault" not in line
-        return line
-
-
-def flat(text):
-    """With its wrapping and alignment taken out."""
-    return " ".join(text.split())
 
 
 def announce(world, kind, *vms, **fields):

@@ -8,8 +8,8 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric import rsa
 from jwt.algorithms import RSAAlgorithm
 
-from forewarn_sim.azure.arm_model import TENANT_ID, new_guid
 from forewarn_sim.azure.serving import Authority, LoopbackServer, Request, Response
+from tests.rigs.http.fake_azure.arm_model import TENANT_ID, new_guid
 
 CLIENT_ID: Final = "00000000-0000-4000-8000-0000000000bb"
 TOKEN_LIFE_S: Final = 3600

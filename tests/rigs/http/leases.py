@@ -17,10 +17,10 @@ from forewarn_control.services.protection.leases import Leases
 from forewarn_control.services.queries.leases import lease_views
 from forewarn_control.storage.limits import LimitedStore
 from forewarn_control.storage.rows.outbox import outbox_rows, records_in
-from forewarn_sim.azure.arm_calls import ArmError
-from forewarn_sim.azure.arm_model import Identity
-from tests.support.api import serving_app
-from tests.support.arm import NamedCredential, facts
+from tests.rigs.http.api import serving_app
+from tests.rigs.http.fake_azure.arm_calls import ArmError
+from tests.rigs.http.fake_azure.arm_model import Identity
+from tests.rigs.http.fake_azure.sdk import NamedCredential, facts
 
 AGENTS = Identity("agents", principal_id="agents")
 HOUR = 3600

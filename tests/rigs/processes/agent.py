@@ -15,7 +15,7 @@ from forewarn_sim.azure.compute import Vm
 from forewarn_sim.azure.imds import FakeImds, Route
 from forewarn_sim.azure.serving import LoopbackServer, Response
 from forewarn_sim.fleet.machine import Machine
-from tests.support.waiting import eventually
+from tests.rigs.processes.waiting import eventually
 
 SYNC_REQUEST = TypeAdapter(SyncRequest)
 
@@ -26,7 +26,7 @@ def script(path, body):
     return path
 
 
-class Rig(ExitStack):
+class LoneAgent(ExitStack):
     """While `admits` is set, each event is admitted, and approved once it has drained."""
 
     def __init__(self, directory, vm=None, tls=None, rate_limit=False):
