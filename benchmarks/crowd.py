@@ -161,7 +161,7 @@ class Member:
                 self._crowd.call(request, self._take_reply)
             case told.RunHook(run_id):
                 self._crowd.after(HOOK_S, partial(self._tell, told.HookFinished(run_id, ok=True)))
-            case told.Approve(event_id):
+            case told.SendApproval(event_id):
                 self._crowd.after(0, partial(self._tell, told.ApprovalFinished(event_id, ok=True)))
                 self._crowd.after(1, self._start_event)
 

@@ -4,7 +4,6 @@ import json
 from dataclasses import replace
 
 from forewarn_agent.lifecycle import (
-    Approve,
     Feed,
     HookFinished,
     Lifecycle,
@@ -13,6 +12,7 @@ from forewarn_agent.lifecycle import (
     PollFailed,
     RunHook,
     Saved,
+    SendApproval,
     Settings,
     SetTraffic,
     Sync,
@@ -23,6 +23,7 @@ from forewarn_agent.lifecycle import (
     parse_feed,
 )
 from forewarn_agent.lifecycle.codec import decode, encode
+from forewarn_agent.lifecycle.stages import MOVES
 from forewarn_protocol.events import AgentPolicy, Event
 from forewarn_protocol.sync import (
     AgentFacts,
@@ -65,7 +66,7 @@ class Story:
         self.online, self.answers = True, True
         self.refuses = lambda request: None
         self.policy, self.version, self.spread_s, self.next_call_s = AgentPolicy(), 1, 0, 300
-        self.decisions, self.relays = {}, ()
+        self.decisions, self.relays, self.moves = {}, (), []
         self.stored, self.acknowledged = Mark(), Mark()
         self.history, self.requests, self.approvals, self.ran, self.logged = [], [], [], [], []
         self.restart(poll=poll)
@@ -94,6 +95,8 @@ class Story:
         assert self.wake_at > self.elapsed
         if outcome.save:
             self.disk = encode(outcome.save)
+        assert all(move.after in MOVES[move.before] for move in outcome.moves), outcome.moves
+        self.moves += outcome.moves
         self.logged += outcome.entries
         for action in outcome.actions:
             match action:
@@ -102,7 +105,7 @@ class Story:
                 case RunHook():
                     self.running.append(action)
                     self.ran.append(action)
-                case Approve(event_id):
+                case SendApproval(event_id):
                     self.approvals.append(event_id)
                 case Sync(request):
                     self.requests.append(request)
@@ -186,7 +189,7 @@ class Story:
         self.heartbeat()
 
     def heartbeat(self):
-        self.agent._turn.live.link.next_call.at = self.now.mono
+        self.agent._context.live.link.next_call.at = self.now.mono
         self.tell(Tick())
 
     def admit(self, about, admission=1):

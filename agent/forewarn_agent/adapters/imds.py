@@ -11,7 +11,7 @@ from urllib.parse import urlencode, urlsplit
 
 from forewarn_agent.adapters.web import NoReply, exchange
 from forewarn_agent.errors import CallFailed
-from forewarn_agent.lifecycle import Approve, parse_feed
+from forewarn_agent.lifecycle import SendApproval, parse_feed
 from forewarn_agent.lifecycle.codec import clean_text, encode, load_json
 from forewarn_protocol.limits import MAX_ARM_ID_CHARS, MAX_GROUP_TAG_CHARS, MAX_NAME_CHARS
 from forewarn_protocol.sync import GROUP_TAG, VmFacts
@@ -44,7 +44,7 @@ class Imds:
         """The Scheduled Events document, over one kept connection. For one thread only."""
         return _exchange(self._feed_connection, EVENTS_PATH, timeout_s)
 
-    def approve(self, order: Approve) -> bool:
+    def approve(self, order: SendApproval) -> bool:
         """False if the event has changed, started or gone, and so nothing was sent."""
         body = encode({"StartRequests": [{"EventId": order.event_id}]})
         # Room for both calls first, so that nothing comes between the look and the POST.

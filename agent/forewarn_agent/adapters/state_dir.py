@@ -4,10 +4,11 @@ import os
 import shutil
 import time
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from forewarn_agent.errors import ConfigError, Failure
 from forewarn_agent.lifecycle import Saved, Status
@@ -15,6 +16,8 @@ from forewarn_agent.lifecycle.codec import decode, encode, load_json
 from forewarn_agent.lifecycle.state import STATE_FORMAT
 from forewarn_agent.system import system
 
+# By the format that it reads: a step that gives the saved state's JSON in the next format.
+UPGRADES: Final[dict[int, Callable[[dict[str, Any]], dict[str, Any]]]] = {}
 # Of the status file, of requests and of the list of flag files.
 EXCHANGE_FORMAT: Final = 1
 # Given up when the disk fills, so that the state can still be saved.
@@ -102,7 +105,7 @@ class StateDir:
                     f"format {STATE_FORMAT}. Install the newer agent, or move the file away while "
                     "the VM is serving."
                 )
-            return decode(Saved, document)
+            return decode(Saved, _upgraded(document) if isinstance(version, int) else document)
         except ValueError as error:
             # A link takes no space, and leaves the fault in view if this run dies before it saves.
             kept = self._state.with_suffix(f".corrupt-{zlib.crc32(content):08x}")
@@ -171,6 +174,15 @@ class StateDir:
         except OSError:
             self._reserve.unlink(missing_ok=True)
             _replace(file, content, durable=True)
+
+
+def _upgraded(document: dict[str, Any]) -> dict[str, Any]:
+    while (version := document["format"]) in UPGRADES:
+        try:
+            document = {**UPGRADES[version](document), "format": version + 1}
+        except (LookupError, TypeError, AttributeError) as error:
+            raise ValueError(f"it is not what format {version} holds: {error!r}") from None
+    return document
 
 
 def _read_request(file: Path) -> Request | None:

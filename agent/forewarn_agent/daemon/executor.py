@@ -226,7 +226,7 @@ class Executor:
                 self._hooks.start(action, lambda result: self._hook_finished(hook, result))
             case lifecycle.Sync(request):
                 _in_background(self._sync, request)
-            case lifecycle.Approve():
+            case lifecycle.SendApproval():
                 _in_background(self._approve, action)
 
     def _hook_finished(self, hook: str, result: lifecycle.HookFinished) -> None:
@@ -247,7 +247,7 @@ class Executor:
             self.tell(lifecycle.SyncAnswered(answer))
             self._link.ended()
 
-    def _approve(self, order: lifecycle.Approve) -> None:
+    def _approve(self, order: lifecycle.SendApproval) -> None:
         try:
             was_sent = self._imds.approve(order)
         except (CallFailed, lifecycle.FeedError) as failure:

@@ -21,8 +21,8 @@ STALL_S: Final = 30.0
 
 
 class Poller:
-    def __init__(self, config: Config, imds: Imds, driver: Executor) -> None:
-        self._config, self._imds, self._driver = config, imds, driver
+    def __init__(self, config: Config, imds: Imds, executor: Executor) -> None:
+        self._config, self._imds, self._executor = config, imds, executor
         self._trouble = Trouble("IMDS cannot be read", "IMDS answers again.")
         self._last: tuple[bytes, Polled] | None = None
         self._expect_within(0)
@@ -49,14 +49,14 @@ class Poller:
         while True:
             began = time.monotonic()
             try:
-                self._driver.tell(self._poll())
+                self._executor.tell(self._poll())
                 self._trouble.ended()
                 wait_s = poll_s
             except (CallFailed, FeedError) as failure:
-                self._driver.tell(PollFailed(str(failure)))
+                self._executor.tell(PollFailed(str(failure)))
                 self._trouble.occurred(failure)
                 wait_s = max(poll_s, self._wait_after(failure))
-            self._driver.look_for_requests()
+            self._executor.look_for_requests()
             self._sleep(began + wait_s - time.monotonic())
 
     def _poll(self) -> Polled:

@@ -38,12 +38,12 @@ def run(config: Config) -> int:
         signal.signal(number, lambda *_: wakeups.put(0))
     threading.excepthook = lambda crash: _on_crash(crash.exc_value, wakeups)
     supervisor = system.Supervisor()
-    driver, poller = _start(config, supervisor, wakeups)
+    executor, poller = _start(config, supervisor, wakeups)
     # Before IMDS has answered, so that the boot does not wait on it.
     supervisor.ready()
-    exit_code = _keep_time(driver, poller, supervisor, wakeups)
+    exit_code = _keep_time(executor, poller, supervisor, wakeups)
     supervisor.stopping()
-    driver.stop(announce_shutdown=system.is_shutting_down)
+    executor.stop(announce_shutdown=system.is_shutting_down)
     log("info", "The agent has stopped.")
     return exit_code
 
@@ -65,22 +65,22 @@ def _start(
     flag_file = config.traffic.flag_file if config.traffic else None
     listener = listener_for(config.traffic, supervisor)
     traffic = Traffic(flag_file, state_dir.former_flags(flag_file), listener, initial)
-    driver = Executor(
+    executor = Executor(
         state_dir, imds, control, Hooks(config.hooks), traffic, lambda: wakeups.put(None)
     )
-    poller = Poller(config, imds, driver)
+    poller = Poller(config, imds, executor)
 
     def watch_feed() -> None:
         vm = poller.identify(saved.vm if saved and saved.boot_id == boot_id else None)
         log("info", "The agent is watching the feed.", vm=vm.name, version=__version__)
         now = read_clock()
-        driver.begin(
+        executor.begin(
             Lifecycle(config.settings, vm, boot_id, saved, now, state_was_corrupt=was_corrupt)
         )
         poller.poll_forever(vm)
 
     threading.Thread(target=watch_feed, daemon=True).start()
-    return driver, poller
+    return executor, poller
 
 
 def _vet_hooks(config: Config) -> None:
@@ -104,12 +104,12 @@ def _load(state_dir: StateDir) -> tuple[Saved | None, bool]:
 
 
 def _keep_time(
-    driver: Executor, poller: Poller, supervisor: "system.Supervisor", wakeups: Wakeups
+    executor: Executor, poller: Poller, supervisor: "system.Supervisor", wakeups: Wakeups
 ) -> int:
     ping_s = (supervisor.watchdog_s or float("inf")) / PINGS_PER_WATCHDOG
     ping_at = time.monotonic() if supervisor.watchdog_s else float("inf")
     while True:
-        driver.tend()
+        executor.tend()
         now = time.monotonic()
         if now >= ping_at:
             ping_at = now + ping_s
@@ -117,7 +117,7 @@ def _keep_time(
                 supervisor.alive()
         try:
             exit_code = wakeups.get(
-                timeout=max(min(driver.wake_at, ping_at, now + TEND_S) - now, 0)
+                timeout=max(min(executor.wake_at, ping_at, now + TEND_S) - now, 0)
             )
         except queue.Empty:
             continue

@@ -1,6 +1,6 @@
 """Every rule of the agent, with no clock, thread, disk or network.
 
-A driver makes one `Lifecycle` for each run of the agent and feeds it observations. For each
+Each run of the agent has one `Lifecycle`, which the `Executor` feeds with observations. For each
 `Outcome` it stores `save`, then carries out `actions` in order, and sends a `Tick` at `wake_at`.
 """
 
@@ -9,7 +9,6 @@ from forewarn_agent.lifecycle.machine import Lifecycle, Outcome
 from forewarn_agent.lifecycle.messages import (
     Action,
     ApprovalFinished,
-    Approve,
     BeginMaintenance,
     EndMaintenance,
     FlagChecked,
@@ -21,6 +20,7 @@ from forewarn_agent.lifecycle.messages import (
     PollFailed,
     Retire,
     RunHook,
+    SendApproval,
     SetTraffic,
     ShuttingDown,
     Sync,
@@ -35,7 +35,6 @@ from forewarn_agent.lifecycle.status import Status
 __all__ = [
     "Action",
     "ApprovalFinished",
-    "Approve",
     "BeginMaintenance",
     "EndMaintenance",
     "Feed",
@@ -52,6 +51,7 @@ __all__ = [
     "Retire",
     "RunHook",
     "Saved",
+    "SendApproval",
     "SetTraffic",
     "Settings",
     "ShuttingDown",

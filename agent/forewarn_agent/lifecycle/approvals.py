@@ -3,9 +3,10 @@
 from typing import Final
 
 from forewarn_agent.lifecycle import journal, needs
-from forewarn_agent.lifecycle.messages import ApprovalFinished, Approve
+from forewarn_agent.lifecycle.context import Context
+from forewarn_agent.lifecycle.messages import ApprovalFinished, SendApproval
+from forewarn_agent.lifecycle.stages import Stage, stage_of
 from forewarn_agent.lifecycle.state import Backoff, Relayed, Sending, Tracked
-from forewarn_agent.lifecycle.turn import Turn
 from forewarn_protocol.events import APPROVABLE_TYPES, Event, EventSource, EventStatus
 from forewarn_protocol.steps import Step
 from forewarn_protocol.sync import Approval, Drain, Relay
@@ -16,46 +17,61 @@ RESEND_S: Final = 60.0
 MAX_RETRY_UNITS: Final = 10
 
 
-def advance(turn: Turn) -> None:
-    for tracked in turn.listed:
-        if tracked.approval is None and not tracked.unaided:
+def advance(context: Context) -> None:
+    for tracked in context.listed:
+        if tracked.approval is None and not tracked.drains_offline:
             continue
-        if not any(each.key == tracked.event.key for each in _approvable_now(turn)):
+        if not any(each.key == tracked.event.key for each in _approvable_now(context)):
             continue
-        drained = needs.drain_of(turn, tracked) == Drain.DONE
-        if drained and not tracked.committed and needs.may_act_unaided(turn, tracked):
-            _approve_unaided(turn, tracked)
+        drained = needs.drain_of(context, tracked) == Drain.DONE
+        if _awaits_approval(context, tracked) and needs.may_approve_offline(context, tracked):
+            _approve_offline(context, tracked)
         approval = tracked.approval
         if approval and approval.terms == tracked.event.terms and (drained or approval.forced):
-            _send(turn, tracked)
+            _send(context, tracked)
 
 
-def on_finished(turn: Turn, result: ApprovalFinished) -> None:
+def take(tracked: Tracked, approval: Approval | None) -> None:
+    """What the control plane now says, which may be that it has taken its approval back."""
+    if approval and not tracked.event.is_maintenance:
+        tracked.approval, tracked.committed = approval, True
+    elif not tracked.self_approved:
+        tracked.approval = None
+
+
+def commit_maintenance(context: Context) -> None:
+    """From here `begin` may return and patching start, so no later answer may undo the drain."""
+    for tracked in context.listed:
+        if tracked.event.is_maintenance and _awaits_approval(context, tracked):
+            tracked.committed = needs.is_admitted(context, tracked)
+
+
+def on_finished(context: Context, result: ApprovalFinished) -> None:
     key = result.event_id.upper()
-    if relayed := turn.live.relayed.get(key):
-        _on_relay_finished(turn, relayed, result.ok)
-    tracked, wait = turn.saved.events.get(key), turn.live.approval_waits.get(key)
+    if relayed := context.live.relayed.get(key):
+        _on_relay_finished(context, relayed, result.ok)
+    tracked, wait = context.saved.events.get(key), context.live.approval_waits.get(key)
     if tracked is None or wait is None:
         return
     if not result.ok:
-        retry_s = turn.settings.timings.retry_s
-        wait.fail(turn.now.mono, retry_s, MAX_RETRY_UNITS * retry_s)
+        retry_s = context.settings.timings.retry_s
+        wait.fail(context.now.mono, retry_s, MAX_RETRY_UNITS * retry_s)
     if tracked.sending == Sending.UNCONFIRMED and result.ok:
-        _record_sent(turn, tracked, "accepted", "Azure accepted the approval.")
+        _record_sent(context, tracked, "accepted", "Azure accepted the approval.")
     elif tracked.sending == Sending.UNCONFIRMED:
         tracked.sending = Sending.NONE
 
 
-def settle_unconfirmed(turn: Turn, tracked: Tracked) -> None:
+def settle_unconfirmed(context: Context, tracked: Tracked) -> None:
     """The event has moved on before the agent learnt what became of its POST."""
     if tracked.sending == Sending.UNCONFIRMED:
         message = "The approval was sent, and the event moved on before Azure's reply was read."
-        _record_sent(turn, tracked, "unconfirmed", message)
+        _record_sent(context, tracked, "unconfirmed", message)
 
 
-def relay(turn: Turn, order: Relay) -> None:
+def relay(context: Context, order: Relay) -> None:
     """Approve for a hung neighbour, on an operator's order."""
-    relayed, approvable = turn.live.relayed, _approvable_now(turn)
+    relayed, approvable = context.live.relayed, _approvable_now(context)
     for key in relayed.keys() - {event.key for event in approvable}:
         if relayed[key].confirmed:
             del relayed[key]
@@ -67,13 +83,13 @@ def relay(turn: Turn, order: Relay) -> None:
             matches = event.terms.vms == (order.vm_name.lower(),)
         if matches and event.key not in relayed:
             relayed[event.key] = Relayed(order.vm_id, order.vm_name, event)
-            turn.actions.append(Approve(event.id, event.terms))
+            context.actions.append(SendApproval(event.id, event.terms))
 
 
-def _approvable_now(turn: Turn) -> list[Event]:
+def _approvable_now(context: Context) -> list[Event]:
     """Only the latest poll counts: an event may have changed behind one that failed."""
-    live = turn.live
-    if turn.settings.facts.observe or live.feed is None or live.feed_outage:
+    live = context.live
+    if context.settings.facts.observe or live.feed is None or live.feed_outage:
         return []
     return [
         event
@@ -84,36 +100,40 @@ def _approvable_now(turn: Turn) -> list[Event]:
     ]
 
 
-def _approve_unaided(turn: Turn, tracked: Tracked) -> None:
+def _awaits_approval(context: Context, tracked: Tracked) -> bool:
+    return stage_of(tracked) is Stage.DRAINED and needs.drain_of(context, tracked) == Drain.DONE
+
+
+def _approve_offline(context: Context, tracked: Tracked) -> None:
     tracked.approval = Approval(terms=tracked.event.terms)
     tracked.committed = tracked.self_approved = True
     message = "The control plane is out of reach, so the drained VM approves its own Terminate."
-    journal.record(turn, Step.APPROVED, "offline", message, tracked.event)
+    journal.record(context, Step.APPROVED, "offline", message, tracked.event)
 
 
-def _send(turn: Turn, tracked: Tracked) -> None:
-    wait = turn.live.approval_waits.setdefault(tracked.event.key, Backoff())
-    if not turn.reached(wait.at):
+def _send(context: Context, tracked: Tracked) -> None:
+    wait = context.live.approval_waits.setdefault(tracked.event.key, Backoff())
+    if not context.reached_or_wake(wait.at):
         return
-    wait.at = turn.now.mono + RESEND_S
-    turn.reached(wait.at)
+    wait.at = context.now.mono + RESEND_S
+    context.wake_by(wait.at)
     if tracked.sending == Sending.NONE:
         tracked.sending = Sending.UNCONFIRMED
-    turn.actions.append(Approve(tracked.event.id, tracked.event.terms))
+    context.actions.append(SendApproval(tracked.event.id, tracked.event.terms))
 
 
-def _record_sent(turn: Turn, tracked: Tracked, reason: str, message: str) -> None:
+def _record_sent(context: Context, tracked: Tracked, reason: str, message: str) -> None:
     tracked.sending = Sending.CONFIRMED
-    journal.record(turn, Step.APPROVAL_SENT, reason, message, tracked.event)
+    journal.record(context, Step.APPROVAL_SENT, reason, message, tracked.event)
 
 
-def _on_relay_finished(turn: Turn, relayed: Relayed, ok: bool) -> None:
+def _on_relay_finished(context: Context, relayed: Relayed, ok: bool) -> None:
     if relayed.confirmed:
         return
     if not ok:
         # The control plane repeats the order until the journal shows it carried out.
-        del turn.live.relayed[relayed.event.key]
+        del context.live.relayed[relayed.event.key]
         return
     relayed.confirmed = True
     message = f"Azure accepted the approval that an operator forced for {relayed.vm_name}."
-    journal.record(turn, Step.APPROVAL_SENT, "relayed", message, relayed.event, relayed.vm_id)
+    journal.record(context, Step.APPROVAL_SENT, "relayed", message, relayed.event, relayed.vm_id)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import MISSING, Field, fields, is_dataclass
 from functools import cache
 from types import UnionType
 from typing import Any, Final, TypeVar, cast, get_args, get_origin, get_type_hints
@@ -11,7 +11,12 @@ from forewarn_protocol.limits import MAX_TEXT_CHARS
 
 T = TypeVar("T")
 
-_ENCODER: Final = json.JSONEncoder(default=vars, separators=(",", ":"))
+
+def _as_stored(message: Any) -> dict[str, Any]:
+    return {key: getattr(message, name) for name, key, _, _ in _fields_of(message.__class__)}
+
+
+_ENCODER: Final = json.JSONEncoder(default=_as_stored, separators=(",", ":"))
 
 
 def encode(message: object) -> bytes:
@@ -55,18 +60,23 @@ def _decode(kind: Any, value: Any, path: str) -> Any:
 
 def _decode_fields(kind: Any, value: dict[str, Any], path: str) -> Any:
     found = {}
-    for name, hint, required in _fields_of(kind):
-        if name in value:
-            found[name] = _decode(hint, value[name], f"{path}.{name}")
+    for name, key, hint, required in _fields_of(kind):
+        if key in value:
+            found[name] = _decode(hint, value[key], f"{path}.{key}")
         elif required:
-            raise ValueError(f"{path}.{name} is missing")
+            raise ValueError(f"{path}.{key} is missing")
     return kind(**found)
 
 
 @cache
-def _fields_of(kind: Any) -> list[tuple[str, Any, bool]]:
+def _fields_of(kind: Any) -> list[tuple[str, str, Any, bool]]:
+    """Each field's name, its key in JSON, its type, and whether it is required."""
     hints = get_type_hints(kind)
     return [
-        (each.name, hints[each.name], each.default is MISSING and each.default_factory is MISSING)
-        for each in fields(kind)
+        (f.name, f.metadata.get("stored_as", f.name), hints[f.name], _is_required(f))
+        for f in fields(kind)
     ]
+
+
+def _is_required(field: Field[Any]) -> bool:
+    return field.default is MISSING and field.default_factory is MISSING

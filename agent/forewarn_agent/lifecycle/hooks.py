@@ -5,9 +5,9 @@ from typing import Final
 
 from forewarn_agent.lifecycle import journal
 from forewarn_agent.lifecycle.codec import clean_text
+from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.messages import Hook, HookFinished, RunHook
 from forewarn_agent.lifecycle.state import Run, Tracked
-from forewarn_agent.lifecycle.turn import Turn
 from forewarn_protocol.clock import iso_time
 from forewarn_protocol.events import Event
 from forewarn_protocol.steps import Step
@@ -25,51 +25,51 @@ def timeout_of(hook: str, hook_timeout_s: float) -> float:
     return min(hook_timeout_s, _MAX_RUN_S.get(hook, hook_timeout_s))
 
 
-def start(turn: Turn, hook: str, event: Event | None = None) -> None:
-    turn.live.last_run_id += 1
-    turn.live.runs[turn.live.last_run_id] = Run(hook, event)
-    timeout_s = timeout_of(hook, turn.settings.timings.hook_timeout_s)
-    environment = _environment(turn, event) if event else {}
-    turn.actions.append(RunHook(turn.live.last_run_id, hook, timeout_s, environment))
+def start(context: Context, hook: str, event: Event | None = None) -> None:
+    context.live.last_run_id += 1
+    context.live.runs[context.live.last_run_id] = Run(hook, event)
+    timeout_s = timeout_of(hook, context.settings.timings.hook_timeout_s)
+    environment = _environment(context, event) if event else {}
+    context.actions.append(RunHook(context.live.last_run_id, hook, timeout_s, environment))
 
 
-def record_failure(turn: Turn, step: str, run: Run, result: HookFinished) -> None:
+def record_failure(context: Context, step: str, run: Run, result: HookFinished) -> None:
     message = f"The {run.hook} hook {result.problem}."
     if tail := result.output.strip()[-MAX_OUTPUT_CHARS:]:
         message += f" Its output ended:\n{tail}"
     reason = "hook_timed_out" if result.timed_out else "hook_failed"
-    journal.record(turn, step, reason, message, run.event)
+    journal.record(context, step, reason, message, run.event)
 
 
 def as_told(tracked: Tracked) -> Event:
     return tracked.event if tracked.listed else replace(tracked.event, status=STATUS_GONE)
 
 
-def queue_notice(turn: Turn, tracked: Tracked) -> None:
-    if turn.has_hook(Hook.NOTIFY):
-        turn.saved.notices = (*turn.saved.notices, as_told(tracked))[-MAX_NOTICES:]
+def queue_notice(context: Context, tracked: Tracked) -> None:
+    if context.has_hook(Hook.NOTIFY):
+        context.saved.notices = (*context.saved.notices, as_told(tracked))[-MAX_NOTICES:]
 
 
-def send_notices(turn: Turn) -> None:
+def send_notices(context: Context) -> None:
     """One event's notices go in order, and do not wait for another's."""
-    if not turn.has_hook(Hook.NOTIFY):
-        turn.saved.notices = ()
-    for event in turn.saved.notices:
-        has_room = len(turn.running(Hook.NOTIFY)) < MAX_NOTIFY_RUNS
-        if has_room and not turn.running(Hook.NOTIFY, event):
-            start(turn, Hook.NOTIFY, event)
+    if not context.has_hook(Hook.NOTIFY):
+        context.saved.notices = ()
+    for event in context.saved.notices:
+        has_room = len(context.running(Hook.NOTIFY)) < MAX_NOTIFY_RUNS
+        if has_room and not context.running(Hook.NOTIFY, event):
+            start(context, Hook.NOTIFY, event)
 
 
-def on_notify_finished(turn: Turn, run: Run, result: HookFinished) -> None:
-    turn.saved.notices = tuple(each for each in turn.saved.notices if each is not run.event)
+def on_notify_finished(context: Context, run: Run, result: HookFinished) -> None:
+    context.saved.notices = tuple(each for each in context.saved.notices if each is not run.event)
     if not result.ok:
-        record_failure(turn, Step.NOTIFY_FAILED, run, result)
+        record_failure(context, Step.NOTIFY_FAILED, run, result)
 
 
-def _environment(turn: Turn, event: Event) -> dict[str, str]:
-    tracked = turn.saved.events.get(event.key)
+def _environment(context: Context, event: Event) -> dict[str, str]:
+    tracked = context.saved.events.get(event.key)
     not_before = event.not_before
-    seconds_left = max(0, int((not_before or 0) - turn.deadline_time))
+    seconds_left = max(0, int((not_before or 0) - context.deadline_time))
     return {
         "FOREWARN_EVENT_ID": event.id,
         "FOREWARN_EVENT_TYPE": event.type,
@@ -80,5 +80,5 @@ def _environment(turn: Turn, event: Event) -> dict[str, str]:
         "FOREWARN_DURATION": str(-1 if event.duration_s is None else event.duration_s),
         "FOREWARN_RESOURCES": ",".join(event.resources),
         "FOREWARN_FORCED": "1" if tracked and tracked.forced else "0",
-        "FOREWARN_UNAVAILABLE": ",".join(map(clean_text, turn.saved.unavailable)),
+        "FOREWARN_UNAVAILABLE": ",".join(map(clean_text, context.saved.unavailable)),
     }

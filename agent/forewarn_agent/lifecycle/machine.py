@@ -14,13 +14,14 @@ from forewarn_agent.lifecycle import (
     tracking,
 )
 from forewarn_agent.lifecycle import messages as told
+from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.messages import Action, Hook, Now, Observation
 from forewarn_agent.lifecycle.picture import picture_of
-from forewarn_agent.lifecycle.state import Health, Live, Saved, Settings, Stage
+from forewarn_agent.lifecycle.stages import Move, stages_in
+from forewarn_agent.lifecycle.state import Health, Live, Saved, Settings, VmStage
 from forewarn_agent.lifecycle.status import Status, status_of
-from forewarn_agent.lifecycle.turn import Turn
 from forewarn_protocol.steps import Step
-from forewarn_protocol.sync import Drain, JournalEntry, VmFacts
+from forewarn_protocol.sync import JournalEntry, VmFacts
 
 # A wall clock that has moved this far against the monotonic one has stepped.
 CLOCK_STEP_S: Final = 0.25
@@ -32,6 +33,18 @@ _ON_HOOK_FINISHED: Final = {
     Hook.READY: recovery.on_ready_finished,
     Hook.NOTIFY: hooks.on_notify_finished,
 }
+# Each part may act on what the parts before it did, so one pass is enough.
+_PARTS: Final = (
+    syncing.time_out,
+    maintenance.lapse,
+    tracking.watch_deadlines,
+    drains.advance,
+    approvals.commit_maintenance,
+    recovery.advance,
+    approvals.advance,
+    hooks.send_notices,
+    tracking.forget_finished,
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +56,7 @@ class Outcome:
     actions: tuple[Action, ...] = ()
     # The steps that this one added to the journal.
     entries: tuple[JournalEntry, ...] = ()
+    moves: tuple[Move, ...] = ()
     # Nothing at all has changed.
     idle: bool = False
 
@@ -60,34 +74,38 @@ class Lifecycle:
         *,
         state_was_corrupt: bool = False,
     ) -> None:
-        self._turn = Turn(settings, _resume(saved, vm, boot_id, now), Live(now.mono), now)
+        # An image baked from a used VM carries that VM's state.
+        is_ours = saved is not None and saved.vm.vm_id.lower() == vm.vm_id.lower()
+        saved = saved.copy() if saved and is_ours else Saved(vm=vm, boot_id=boot_id)
+        self._context = Context(settings, saved, Live(now.mono), now, stages=stages_in(saved))
+        _resume(self._context, vm, boot_id)
         self._stored: Saved | None = None
         self._idle = Outcome(wake_at=now.mono, idle=True)
         if state_was_corrupt:
-            _assume_drained(self._turn)
+            _assume_drained(self._context)
 
     def step(self, observation: Observation, now: Now) -> Outcome:
         if self._changes_nothing(observation, now):
             return self._idle
-        turn = self._turn
-        turn.now, turn.wake_at = now, float("inf")
-        _take(turn, observation)
-        if not turn.live.shutting_down:
-            _reconcile(turn)
+        context = self._context
+        context.now, context.wake_at = now, float("inf")
+        _take(context, observation)
+        context.note_moves()
+        if not context.live.shutting_down:
+            _reconcile(context)
         save = None
-        if turn.saved != self._stored:
-            save = self._stored = turn.saved.copy()
-        outcome = Outcome(turn.wake_at, save, tuple(turn.actions), tuple(turn.entries))
-        turn.actions.clear()
-        turn.entries.clear()
-        self._idle = Outcome(wake_at=turn.wake_at, idle=True)
-        return outcome
+        if context.saved != self._stored:
+            save = self._stored = context.saved.copy()
+        decided = tuple(context.actions), tuple(context.entries), tuple(context.moves)
+        context.actions, context.entries, context.moves = [], [], []
+        self._idle = Outcome(wake_at=context.wake_at, idle=True)
+        return Outcome(context.wake_at, save, *decided)
 
     def status(self) -> Status:
-        return status_of(self._turn)
+        return status_of(self._context)
 
     def _changes_nothing(self, observation: Observation, now: Now) -> bool:
-        live, before = self._turn.live, self._turn.now
+        live, before = self._context.live, self._context.now
         return (
             isinstance(observation, told.Polled)
             and (observation.feed is live.feed or observation.feed == live.feed)
@@ -97,81 +115,61 @@ class Lifecycle:
         )
 
 
-def _resume(stored: Saved | None, vm: VmFacts, boot_id: str, now: Now) -> Saved:
-    # An image baked from a used VM carries that VM's state.
-    is_ours = stored is not None and stored.vm.vm_id.lower() == vm.vm_id.lower()
-    saved = stored.copy() if stored and is_ours else Saved(vm=vm, boot_id=boot_id)
+def _resume(context: Context, vm: VmFacts, boot_id: str) -> None:
+    saved = context.saved
     saved.vm = vm
-    saved.epoch = max(saved.epoch + 1, int(now.wall * 1000))
+    saved.epoch = max(saved.epoch + 1, int(context.now.wall * 1000))
     if saved.retired:
         saved.retiring = saved.retired = False
-    for tracked in saved.events.values():
-        # A `recover` that the agent did not see to its end may have undone the drain.
-        if saved.recover_running and tracked.drain == Drain.DONE:
-            tracked.drain = Drain.NONE
+    drains.on_restart(context)
     if saved.boot_id != boot_id:
-        _after_boot(saved, boot_id)
-    return saved
+        saved.boot_id, saved.health, saved.clock_anchor = boot_id, Health.UNKNOWN, None
+        tracking.on_boot(context)
+    context.note_moves()
 
 
-def _after_boot(saved: Saved, boot_id: str) -> None:
-    saved.boot_id, saved.just_booted = boot_id, True
-    saved.health, saved.clock_anchor = Health.UNKNOWN, None
-    for tracked in saved.events.values():
-        tracked.spans_boot = True
-        tracked.drained_before_boot |= tracked.drain == Drain.DONE
-        tracked.drain = Drain.NONE
-
-
-def _assume_drained(turn: Turn) -> None:
+def _assume_drained(context: Context) -> None:
     """A needless `recover` is harmless; a VM left drained for ever is not."""
     message = "The saved state was unreadable and was set aside. Steps may be missing or repeated."
-    journal.record(turn, Step.JOURNAL_GAP, "state_lost", message)
-    if not turn.settings.facts.observe:
-        turn.saved.stage = Stage.OUT
+    journal.record(context, Step.JOURNAL_GAP, "state_lost", message)
+    if not context.settings.facts.observe:
+        context.saved.stage = VmStage.OUT
 
 
-def _take(turn: Turn, observation: Observation) -> None:
+def _take(context: Context, observation: Observation) -> None:
     match observation:
         case told.Polled(feed):
-            tracking.on_poll(turn, feed)
+            tracking.on_poll(context, feed)
         case told.PollFailed(problem):
-            tracking.on_poll_failed(turn, problem)
+            tracking.on_poll_failed(context, problem)
         case told.HookFinished(run_id):
-            if run := turn.live.runs.pop(run_id, None):
-                _ON_HOOK_FINISHED[run.hook](turn, run, observation)
+            if run := context.live.runs.pop(run_id, None):
+                _ON_HOOK_FINISHED[run.hook](context, run, observation)
         case told.FlagChecked(problem):
-            drains.on_flag_checked(turn, problem)
+            drains.on_flag_checked(context, problem)
         case told.SyncAnswered(answer):
-            syncing.on_answered(turn, answer)
+            syncing.on_answered(context, answer)
         case told.SyncFailed():
-            syncing.on_failed(turn, observation)
+            syncing.on_failed(context, observation)
         case told.ApprovalFinished():
-            approvals.on_finished(turn, observation)
+            approvals.on_finished(context, observation)
         case told.BeginMaintenance():
-            maintenance.begin(turn, observation)
+            maintenance.begin(context, observation)
         case told.EndMaintenance(request_id):
-            maintenance.end(turn, request_id)
+            maintenance.end(context, request_id)
         case told.Retire():
-            maintenance.retire(turn)
+            maintenance.retire(context)
         case told.ShuttingDown():
-            turn.live.shutting_down = True
-            syncing.call(turn, picture_of(turn))
+            context.live.shutting_down = True
+            syncing.call(context, picture_of(context))
 
 
-def _reconcile(turn: Turn) -> None:
-    """Each part may act on what the parts before it did, so one pass is enough."""
-    syncing.time_out(turn)
-    maintenance.lapse(turn)
-    tracking.watch_deadlines(turn)
-    drains.advance(turn)
-    maintenance.commit(turn)
-    recovery.advance(turn)
-    approvals.advance(turn)
-    hooks.send_notices(turn)
-    tracking.forget_finished(turn)
-    traffic = recovery.traffic_of(turn.settings, turn.saved.stage, turn.saved.health)
-    if traffic != turn.live.traffic:
-        turn.live.traffic = traffic
-        turn.actions.insert(0, traffic)
-    syncing.advance(turn)
+def _reconcile(context: Context) -> None:
+    for part in _PARTS:
+        part(context)
+        context.note_moves()
+    traffic = recovery.traffic_of(context.settings, context.saved.stage, context.saved.health)
+    if traffic != context.live.traffic:
+        context.live.traffic = traffic
+        context.actions.insert(0, traffic)
+    syncing.advance(context)

@@ -1,4 +1,4 @@
-"""What a driver tells the lifecycle, and what it is told to do."""
+"""What the executor tells the lifecycle, and what it is told to do."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -154,7 +154,7 @@ class Sync:
 
 
 @dataclass(frozen=True)
-class Approve:
+class SendApproval:
     """Read the feed afresh, POST if this `holds_for` it, and answer with `ApprovalFinished`.
 
     Azure has no conditional approval, and in the second since the last poll it could have added a
@@ -169,4 +169,4 @@ class Approve:
         return any((each.key, each.status, each.terms) == wanted for each in feed.events)
 
 
-Action = SetTraffic | RunHook | Sync | Approve
+Action = SetTraffic | RunHook | Sync | SendApproval

@@ -6,8 +6,8 @@ from typing import Final, TypeVar
 
 from forewarn_agent.lifecycle import needs, recovery
 from forewarn_agent.lifecycle.codec import encode
+from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.state import Tracked
-from forewarn_agent.lifecycle.turn import Turn
 from forewarn_protocol.limits import MAX_EVENTS_PER_PICTURE, MAX_REQUEST_BYTES
 from forewarn_protocol.sync import EventReport, Mark, Picture, SyncRequest
 
@@ -19,39 +19,40 @@ ENVELOPE_BYTES: Final = 16 * 1024
 MIN_JOURNAL_BYTES: Final = 48 * 1024
 
 
-def picture_of(turn: Turn) -> Picture:
-    saved = turn.saved
+def picture_of(context: Context) -> Picture:
+    saved = context.saved
     # If some must be left out, those that keep the VM drained or fall due first stay in.
-    listed = sorted(turn.listed, key=lambda each: (not each.owes_recovery, not each.due))
+    listed = sorted(context.listed, key=lambda each: (not each.owes_recovery, not each.due))
     return Picture(
         vm=saved.vm,
-        agent=turn.settings.facts,
-        phase=recovery.phase_of(turn),
+        agent=context.settings.facts,
+        phase=recovery.phase_of(context),
         # A flag file that cannot be removed keeps the traffic away.
-        healthy=recovery.is_healthy(turn.settings, saved.health) and not turn.live.flag_problem,
-        feed_ok=turn.feed_ok,
-        shutting_down=turn.live.shutting_down,
+        healthy=recovery.is_healthy(context.settings, saved.health)
+        and not context.live.flag_problem,
+        feed_ok=context.feed_ok_or_wake(),
+        shutting_down=context.live.shutting_down,
         retiring=saved.retiring,
-        events=tuple(_report(turn, each) for each in listed[:MAX_EVENTS_PER_PICTURE]),
+        events=tuple(_report(context, each) for each in listed[:MAX_EVENTS_PER_PICTURE]),
     )
 
 
-def request_for(turn: Turn, mark: Mark, picture: Picture, max_entries: int) -> SyncRequest:
+def request_for(context: Context, mark: Mark, picture: Picture, max_entries: int) -> SyncRequest:
     room_bytes = MAX_REQUEST_BYTES - ENVELOPE_BYTES
     events, event_bytes = _within(picture.events, room_bytes - MIN_JOURNAL_BYTES)
-    entries, _ = _within(turn.saved.journal[:max_entries], room_bytes - event_bytes)
+    entries, _ = _within(context.saved.journal[:max_entries], room_bytes - event_bytes)
     return SyncRequest(
         mark=mark,
         picture=replace(picture, events=events),
-        version_seen=turn.saved.version_seen,
+        version_seen=context.saved.version_seen,
         journal=entries,
     )
 
 
-def _report(turn: Turn, tracked: Tracked) -> EventReport:
+def _report(context: Context, tracked: Tracked) -> EventReport:
     return EventReport(
         event=tracked.event,
-        drain=needs.drain_of(turn, tracked),
+        drain=needs.drain_of(context, tracked),
         admission=tracked.admission if tracked.terms == tracked.event.terms else None,
         failures=tracked.failures,
         forced=tracked.forced,

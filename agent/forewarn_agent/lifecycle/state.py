@@ -40,7 +40,7 @@ class Settings:
     timings: Timings = field(default_factory=Timings)
 
 
-class Stage:
+class VmStage:
     """How far the VM is from serving. `Phase` is derived from it."""
 
     SERVING: Final = "serving"
@@ -65,19 +65,24 @@ class Sending:
 
 @dataclass(kw_only=True)
 class Tracked:
-    """An event that names this VM, or lately did. Times here are `Now.mono`."""
+    """An event that names this VM, or lately did: the facts behind its `Stage`.
+
+    One module writes each flag. Times here are `Now.mono`.
+    """
 
     event: Event
     gone_at: float | None = None
     sick: bool = False
     # The VM booted during the event, and no poll has shown it to be Scheduled since.
     spans_boot: bool = False
-    drained_before_boot: bool = False
     # Its last moment has come.
     due: bool = False
     ridden_out: bool = False
+    # A Terminate that the agent took up while the control plane was out of reach.
+    drains_offline: bool = field(default=False, metadata={"stored_as": "unaided"})
 
     drain: str = Drain.NONE
+    drained_before_boot: bool = False
     failures: int = 0
     forced: bool = False
     # A drain began for it, and the VM has not been serving since.
@@ -92,8 +97,6 @@ class Tracked:
     sending: str = Sending.NONE
     # It was approved, or is own maintenance that has drained. No answer undoes that.
     committed: bool = False
-    # A Terminate that the agent took up while the control plane was out of reach.
-    unaided: bool = False
     self_approved: bool = False
     # Own maintenance: when the request lapses unless it is committed.
     lapses_at: float | None = None
@@ -113,7 +116,7 @@ class Saved:
     epoch: int = 0
     # No good poll has come since the boot.
     just_booted: bool = True
-    stage: str = Stage.SERVING
+    stage: str = VmStage.SERVING
     # The load balancer has had its time to notice.
     traffic_gone: bool = False
     recover_running: bool = False
@@ -196,8 +199,7 @@ class Link:
     batch_entries: int = MAX_ENTRIES_PER_SYNC
     # Entries in a request that was refused. While there are any, the picture goes alone.
     suspects: tuple[JournalEntry, ...] = ()
-    # An entry that has been refused on its own once.
-    accused: Mark | None = None
+    refused_once: Mark | None = None
 
 
 @dataclass

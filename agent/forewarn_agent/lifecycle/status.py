@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from forewarn_agent.lifecycle import maintenance, needs, recovery
-from forewarn_agent.lifecycle.state import Outage, Stage, Tracked
-from forewarn_agent.lifecycle.turn import Turn
+from forewarn_agent.lifecycle.context import Context
+from forewarn_agent.lifecycle.stages import Stage, stage_of
+from forewarn_agent.lifecycle.state import Outage, Tracked, VmStage
 from forewarn_protocol.clock import iso_time
 from forewarn_protocol.events import Handling
 from forewarn_protocol.sync import Drain
@@ -59,65 +60,65 @@ class Status:
     maintenance_refusal: str
 
 
-def status_of(turn: Turn) -> Status:
-    saved, live = turn.saved, turn.live
-    own = maintenance.current(turn)
+def status_of(context: Context) -> Status:
+    saved, live = context.saved, context.live
+    own = maintenance.current(context)
     return Status(
         vm=saved.vm.name,
         vm_id=saved.vm.vm_id,
         group=saved.group,
-        version=turn.settings.facts.version,
-        observe=turn.settings.facts.observe,
-        phase=recovery.phase_of(turn),
-        waiting_for=_waiting_for(turn),
-        healthy=recovery.is_healthy(turn.settings, saved.health),
+        version=context.settings.facts.version,
+        observe=context.settings.facts.observe,
+        phase=recovery.phase_of(context),
+        waiting_for=_waiting_for(context),
+        healthy=recovery.is_healthy(context.settings, saved.health),
         retiring=saved.retiring,
         retired=saved.retired,
-        events=tuple(_standing(turn, each) for each in turn.listed),
-        feed=_contact(turn, live.feed is not None, live.feed_outage),
-        control_plane=_contact(turn, live.link.answered_at is not None, live.link.outage),
+        events=tuple(_standing(context, each) for each in context.listed),
+        feed=_contact(context, live.feed is not None, live.feed_outage),
+        control_plane=_contact(context, live.link.answered_at is not None, live.link.outage),
         journal_entries=len(saved.journal),
-        maintenance=_maintenance(turn, own) if own else None,
-        maintenance_refusal=maintenance.refusal(turn),
+        maintenance=_maintenance(context, own) if own else None,
+        maintenance_refusal=maintenance.refusal(context),
     )
 
 
-def _maintenance(turn: Turn, own: Tracked) -> MaintenanceStanding:
-    drained = needs.drain_of(turn, own) == Drain.DONE
-    return MaintenanceStanding(id=own.event.id, granted=own.committed and drained)
+def _maintenance(context: Context, own: Tracked) -> MaintenanceStanding:
+    drained = needs.drain_of(context, own) == Drain.DONE
+    return MaintenanceStanding(id=own.event.id, granted=drained and stage_of(own) is Stage.APPROVED)
 
 
-def _contact(turn: Turn, has_answered: bool, outage: Outage | None) -> Contact:
+def _contact(context: Context, has_answered: bool, outage: Outage | None) -> Contact:
     if outage is None:
         problem = "" if has_answered else "no reply yet"
         return Contact(ok=has_answered, failing_since=None, problem=problem)
-    since = iso_time(turn.now.wall - (turn.now.mono - outage.since))
+    since = iso_time(context.now.wall - (context.now.mono - outage.since))
     return Contact(ok=False, failing_since=since, problem=outage.problem)
 
 
-def _waiting_for(turn: Turn) -> str:
-    if turn.saved.stage == Stage.OUT:
-        events = turn.saved.events.values()
-        holding = [each for each in events if needs.keeps_drained(turn, each)]
+def _waiting_for(context: Context) -> str:
+    if context.saved.stage == VmStage.OUT:
+        events = context.saved.events.values()
+        holding = [each for each in events if needs.keeps_drained(context, each)]
         if holding and not any(each.listed for each in holding):
             return "a boot or the end of the grace period, since Azure was to remove this VM"
     return {
-        Stage.RECOVERING: "the recover hook to succeed",
-        Stage.WARMING: "the health hook to pass",
-        Stage.REJOINING: "the ready hook to pass",
-    }.get(turn.saved.stage, "")
+        VmStage.RECOVERING: "the recover hook to succeed",
+        VmStage.WARMING: "the health hook to pass",
+        VmStage.REJOINING: "the ready hook to pass",
+    }.get(context.saved.stage, "")
 
 
-def _standing(turn: Turn, tracked: Tracked) -> EventStanding:
+def _standing(context: Context, tracked: Tracked) -> EventStanding:
     event = tracked.event
-    reason, message = _reason(turn, tracked)
+    reason, message = _reason(context, tracked)
     return EventStanding(
         id=event.id,
         type=event.type,
         status=event.status,
         source=event.source,
         not_before=None if event.not_before is None else iso_time(event.not_before),
-        drain=needs.drain_of(turn, tracked),
+        drain=needs.drain_of(context, tracked),
         admission=tracked.admission,
         forced=tracked.forced,
         reason=reason,
@@ -125,13 +126,13 @@ def _standing(turn: Turn, tracked: Tracked) -> EventStanding:
     )
 
 
-def _reason(turn: Turn, tracked: Tracked) -> tuple[str, str]:
-    cause = needs.cause_to_drain(turn, tracked)
-    if turn.handling(tracked.event) is Handling.UNKNOWN:
+def _reason(context: Context, tracked: Tracked) -> tuple[str, str]:
+    cause = needs.cause_to_drain(context, tracked)
+    if context.handling(tracked.event) is Handling.UNKNOWN:
         return "unknown_event", "Its type or status is unknown, so it is only reported."
-    if turn.settings.facts.observe:
+    if context.settings.facts.observe:
         return "observing", "The agent only observes."
-    if tracked.event.started:
+    if stage_of(tracked) is Stage.STARTED:
         return "started", "The event is under way."
     if cause and cause not in (needs.ADMITTED, needs.COMMITTED):
         return cause

@@ -2,13 +2,13 @@
 
 from typing import Final
 
-from forewarn_agent.lifecycle import approvals, journal
+from forewarn_agent.lifecycle import approvals, journal, tracking
+from forewarn_agent.lifecycle.context import CLOCK_TOLERANCE_S, Context
 from forewarn_agent.lifecycle.messages import Sync, SyncFailed
 from forewarn_agent.lifecycle.picture import picture_of, request_for
-from forewarn_agent.lifecycle.state import LONG_AGO, Backoff, Call, Outage, Tracked
-from forewarn_agent.lifecycle.turn import CLOCK_TOLERANCE_S, Turn
+from forewarn_agent.lifecycle.state import LONG_AGO, Backoff, Call, Outage
 from forewarn_protocol.limits import MAX_ENTRIES_PER_SYNC
-from forewarn_protocol.sync import Decision, Mark, Phase, Picture, SyncAnswer
+from forewarn_protocol.sync import Mark, Phase, Picture, SyncAnswer
 
 CALL_TIMEOUT_S: Final = 20.0
 # Whatever an answer says.
@@ -22,39 +22,41 @@ MAX_RETRY_UNITS: Final = 10
 _NOT_ABOUT_CONTENT: Final = (401, 408, 429)
 
 
-def time_out(turn: Turn) -> None:
-    call = turn.live.link.call
-    if call and turn.reached(call.sent_at + CALL_TIMEOUT_S):
-        on_failed(turn, SyncFailed(call.request.mark, f"no answer in {CALL_TIMEOUT_S:.0f} s"))
+def time_out(context: Context) -> None:
+    call = context.live.link.call
+    if call and context.reached_or_wake(call.sent_at + CALL_TIMEOUT_S):
+        on_failed(context, SyncFailed(call.request.mark, f"no answer in {CALL_TIMEOUT_S:.0f} s"))
 
 
-def advance(turn: Turn) -> None:
-    link = turn.live.link
-    if not turn.oriented:
+def advance(context: Context) -> None:
+    link = context.live.link
+    if not context.polled_or_wake():
         return
-    picture = picture_of(turn)
+    picture = picture_of(context)
     if link.call:
         return
-    has_news = link.offered != (picture, _newest_mark(turn))
-    may_tell = has_news and (_is_urgent(turn, picture) or turn.reached(link.quiet_until))
-    if may_tell or turn.reached(link.next_call.at):
-        call(turn, picture)
+    has_news = link.offered != (picture, _newest_mark(context))
+    may_tell = has_news and (
+        _is_urgent(context, picture) or context.reached_or_wake(link.quiet_until)
+    )
+    if may_tell or context.reached_or_wake(link.next_call.at):
+        call(context, picture)
 
 
-def call(turn: Turn, picture: Picture) -> None:
-    link = turn.live.link
+def call(context: Context, picture: Picture) -> None:
+    link = context.live.link
     link.seq += 1
     max_entries = 0 if link.suspects else link.batch_entries
-    request = request_for(turn, Mark(turn.saved.epoch, link.seq), picture, max_entries)
-    link.call = Call(request, turn.now.mono)
-    link.offered = (picture, _newest_mark(turn))
+    request = request_for(context, Mark(context.saved.epoch, link.seq), picture, max_entries)
+    link.call = Call(request, context.now.mono)
+    link.offered = (picture, _newest_mark(context))
     link.quiet_until = LONG_AGO
-    turn.reached(turn.now.mono + CALL_TIMEOUT_S)
-    turn.actions.append(Sync(request))
+    context.wake_by(context.now.mono + CALL_TIMEOUT_S)
+    context.actions.append(Sync(request))
 
 
-def on_failed(turn: Turn, failure: SyncFailed) -> None:
-    link = turn.live.link
+def on_failed(context: Context, failure: SyncFailed) -> None:
+    link = context.live.link
     if link.call is None or link.call.request.mark != failure.mark:
         return
     failed, link.call = link.call, None
@@ -62,49 +64,49 @@ def on_failed(turn: Turn, failure: SyncFailed) -> None:
     status = failure.status or 0
     if 400 <= status < 500 and status not in _NOT_ABOUT_CONTENT and failed.request.journal:
         link.suspects = failed.request.journal
-        link.next_call.at = turn.now.mono
+        link.next_call.at = context.now.mono
         return
     # Up to a quarter less, so that a fleet does not return all at once.
-    retry_s = turn.settings.timings.retry_s * (1 - turn.now.jitter / 4)
-    link.next_call.fail(turn.now.mono, retry_s, MAX_RETRY_UNITS * retry_s)
+    retry_s = context.settings.timings.retry_s * (1 - context.now.jitter / 4)
+    link.next_call.fail(context.now.mono, retry_s, MAX_RETRY_UNITS * retry_s)
 
 
-def on_answered(turn: Turn, answer: SyncAnswer) -> None:
-    link = turn.live.link
+def on_answered(context: Context, answer: SyncAnswer) -> None:
+    link = context.live.link
     if link.call is None or link.call.request.mark != answer.mark:
         return
     answered, link.call = link.call, None
-    link.outage, link.answered_at = None, turn.now.mono
-    _estimate_clock(turn, answer.time, answered.sent_at)
+    link.outage, link.answered_at = None, context.now.mono
+    _estimate_clock(context, answer.time, answered.sent_at)
     if answer.stored > answer.mark:
         # Our numbering is behind one that this VM used before, so the call was ignored.
-        journal.move_to_epoch(turn, answer.stored.epoch + 1)
-        link.next_call = Backoff(at=turn.now.mono + MIN_CALL_GAP_S)
+        journal.move_to_epoch(context, answer.stored.epoch + 1)
+        link.next_call = Backoff(at=context.now.mono + MIN_CALL_GAP_S)
         return
-    has_more = _settle_journal(turn, answer.acknowledged)
+    has_more = _settle_journal(context, answer.acknowledged)
     wait_s = 0 if has_more else min(max(answer.next_call_s, MIN_CALL_GAP_S), MAX_CALL_GAP_S)
-    link.next_call = Backoff(at=turn.now.mono + wait_s)
+    link.next_call = Backoff(at=context.now.mono + wait_s)
     link.spread_s = min(answer.spread_s, MAX_SPREAD_S)
     told = answered.request.picture
-    turn.saved.retired = told.retiring and told.phase == Phase.SERVING
-    turn.saved.policy = answer.policy
-    _take_decisions(turn, answer)
+    context.saved.retired = told.retiring and told.phase == Phase.SERVING
+    context.saved.policy = answer.policy
+    _take_decisions(context, answer)
     for order in answer.relays:
-        approvals.relay(turn, order)
+        approvals.relay(context, order)
 
 
-def _newest_mark(turn: Turn) -> Mark:
-    return Mark(turn.saved.epoch, turn.live.journal_seq)
+def _newest_mark(context: Context) -> Mark:
+    return Mark(context.saved.epoch, context.live.journal_seq)
 
 
-def _is_urgent(turn: Turn, picture: Picture) -> bool:
+def _is_urgent(context: Context, picture: Picture) -> bool:
     in_service = picture.phase == Phase.SERVING and picture.healthy
-    return not in_service or any(each.due for each in turn.listed)
+    return not in_service or any(each.due for each in context.listed)
 
 
-def _estimate_clock(turn: Turn, their_time: float, sent_at: float) -> None:
+def _estimate_clock(context: Context, their_time: float, sent_at: float) -> None:
     """They read their clock at some moment during the call. Any estimate that fits that stands."""
-    now, saved = turn.now, turn.saved
+    now, saved = context.now, context.saved
     least, most = their_time - now.mono, their_time - sent_at
     for anchor in (saved.clock_anchor, now.wall - now.mono):
         if anchor is not None and least - CLOCK_TOLERANCE_S <= anchor <= most + CLOCK_TOLERANCE_S:
@@ -113,32 +115,32 @@ def _estimate_clock(turn: Turn, their_time: float, sent_at: float) -> None:
     saved.clock_anchor = (least + most) / 2
 
 
-def _settle_journal(turn: Turn, acknowledged: Mark) -> bool:
+def _settle_journal(context: Context, acknowledged: Mark) -> bool:
     """Drop what was stored, and say whether to call again at once with more."""
-    link = turn.live.link
+    link = context.live.link
     suspects, link.suspects = link.suspects, ()
-    progressed = journal.acknowledge(turn, acknowledged)
+    progressed = journal.acknowledge(context, acknowledged)
     # The picture got through alone, so an entry is at fault. Halving finds it.
     if len(suspects) > 1:
         link.batch_entries = len(suspects) // 2
-    elif suspects and link.accused == suspects[0].mark:
-        journal.abandon(turn, suspects[0])
+    elif suspects and link.refused_once == suspects[0].mark:
+        journal.abandon(context, suspects[0])
     elif suspects:
-        link.accused, link.batch_entries = suspects[0].mark, 1
+        link.refused_once, link.batch_entries = suspects[0].mark, 1
     elif progressed:
         link.batch_entries = min(link.batch_entries * 2, MAX_ENTRIES_PER_SYNC)
-    return bool(turn.saved.journal) and (progressed or bool(suspects))
+    return bool(context.saved.journal) and (progressed or bool(suspects))
 
 
-def _take_decisions(turn: Turn, answer: SyncAnswer) -> None:
-    saved = turn.saved
+def _take_decisions(context: Context, answer: SyncAnswer) -> None:
+    saved = context.saved
     if answer.group != saved.group:
         saved.group, saved.version_seen = answer.group, 0
         for each in saved.events.values():
             each.decided_version = 0
     # Staleness is judged against open events only. Were it judged for ever, a control plane
     # rebuilt on empty storage would be ignored until it had counted up to its old version.
-    if any(answer.version < each.decided_version for each in turn.listed):
+    if any(answer.version < each.decided_version for each in context.listed):
         return
     saved.version_seen = (
         answer.version if answer.decisions else max(answer.version, saved.version_seen)
@@ -148,16 +150,4 @@ def _take_decisions(turn: Turn, answer: SyncAnswer) -> None:
         tracked = saved.events.get(decision.event_id.upper())
         if tracked and tracked.listed:
             tracked.decided_version = answer.version
-            _take_decision(tracked, decision)
-
-
-def _take_decision(tracked: Tracked, decision: Decision) -> None:
-    if decision.admission != tracked.admission:
-        tracked.failures = 0
-    tracked.reason, tracked.message = decision.reason, decision.message
-    tracked.admission, tracked.terms = decision.admission, decision.terms
-    tracked.unaided = False
-    if decision.approval and not tracked.event.is_maintenance:
-        tracked.approval, tracked.committed = decision.approval, True
-    elif not tracked.self_approved:
-        tracked.approval = None
+            tracking.on_decision(tracked, decision)

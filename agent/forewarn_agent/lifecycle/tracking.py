@@ -4,14 +4,15 @@ from dataclasses import replace
 from typing import Final
 
 from forewarn_agent.lifecycle import approvals, drains, hooks, journal, needs
+from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.feed import Feed, Unreadable
-from forewarn_agent.lifecycle.state import Health, Outage, Stage, Tracked
-from forewarn_agent.lifecycle.turn import Turn
+from forewarn_agent.lifecycle.stages import Stage, stage_of
+from forewarn_agent.lifecycle.state import Health, Outage, Tracked, VmStage
 from forewarn_protocol.clock import iso_time
 from forewarn_protocol.events import Event, EventSource, EventType, Handling
 from forewarn_protocol.limits import MAX_NAME_CHARS
 from forewarn_protocol.steps import AgentReason, Step
-from forewarn_protocol.sync import Drain
+from forewarn_protocol.sync import Decision, Drain
 
 # Finished events are remembered, so that one which is listed again is not taken for new.
 MAX_FINISHED_EVENTS: Final = 8
@@ -20,76 +21,95 @@ MAX_MALFORMED_REPORTS: Final = 8
 DUE_HYSTERESIS_S: Final = 120.0
 
 
-def on_poll(turn: Turn, feed: Feed) -> None:
-    saved = turn.saved
-    turn.live.feed, turn.live.feed_outage = feed, None
+def on_poll(context: Context, feed: Feed) -> None:
+    saved = context.saved
+    context.live.feed, context.live.feed_outage = feed, None
     own = {each.key: _from_azure(each) for each in feed.events if each.names(saved.vm.name)}
     unreadable = [each for each in feed.unreadable if each.may_name(saved.vm.name)]
-    for tracked in turn.listed:
+    for tracked in context.listed:
         event = tracked.event
         if event.is_maintenance:
             own.pop(event.key, None)
         elif event.key not in own and not any(each.may_be(event) for each in unreadable):
-            _leave_feed(turn, tracked, feed)
+            _leave_feed(context, tracked, feed)
     for key, event in own.items():
         if key in saved.events:
-            _update(turn, saved.events[key], event)
+            _update(context, saved.events[key], event)
         else:
-            begin(turn, event)
-    _report_unreadable(turn, unreadable)
+            begin(context, event)
+    _report_unreadable(context, unreadable)
     saved.just_booted = False
 
 
-def on_poll_failed(turn: Turn, problem: str) -> None:
-    outage = turn.live.feed_outage
-    turn.live.feed_outage = Outage(outage.since if outage else turn.now.mono, problem)
+def on_poll_failed(context: Context, problem: str) -> None:
+    outage = context.live.feed_outage
+    context.live.feed_outage = Outage(outage.since if outage else context.now.mono, problem)
 
 
-def begin(turn: Turn, event: Event) -> Tracked:
-    saved, link = turn.saved, turn.live.link
+def on_boot(context: Context) -> None:
+    context.saved.just_booted = True
+    for tracked in context.saved.events.values():
+        tracked.spans_boot = True
+        drains.on_boot(tracked)
+
+
+def on_decision(tracked: Tracked, decision: Decision) -> None:
+    if decision.admission != tracked.admission:
+        tracked.failures = 0
+    tracked.reason, tracked.message = decision.reason, decision.message
+    tracked.admission, tracked.terms = decision.admission, decision.terms
+    tracked.drains_offline = False
+    approvals.take(tracked, decision.approval)
+
+
+def begin(context: Context, event: Event) -> Tracked:
+    saved, link = context.saved, context.live.link
     tracked = saved.events[event.key] = Tracked(
         event=event,
-        sick=saved.health == Health.FAILING and saved.stage == Stage.SERVING,
+        sick=saved.health == Health.FAILING and saved.stage == VmStage.SERVING,
         spans_boot=saved.just_booted and event.started,
     )
-    known = turn.handling(event) is not Handling.UNKNOWN
+    known = context.handling(event) is not Handling.UNKNOWN
     reason = event.status.lower() if known else "unknown_event"
-    journal.record(turn, Step.SEEN, reason, f"Saw {_describe(event)}", event)
-    hooks.queue_notice(turn, tracked)
+    journal.record(context, Step.SEEN, reason, f"Saw {_describe(event)}", event)
+    hooks.queue_notice(context, tracked)
     if event.started:
-        _record_start(turn, tracked)
-    if not event.is_maintenance and link.quiet_until < turn.now.mono:
-        link.quiet_until = turn.now.mono + turn.now.jitter * link.spread_s
+        _record_start(context, tracked)
+    if not event.is_maintenance and link.quiet_until < context.now.mono:
+        link.quiet_until = context.now.mono + context.now.jitter * link.spread_s
     return tracked
 
 
-def end(turn: Turn, tracked: Tracked, reason: str, message: str) -> None:
-    tracked.gone_at = turn.now.mono
+def end(context: Context, tracked: Tracked, reason: str, message: str) -> None:
+    tracked.gone_at = context.now.mono
     tracked.admission = tracked.terms = tracked.approval = None
-    journal.record(turn, Step.GONE, reason, message, tracked.event)
-    hooks.queue_notice(turn, tracked)
+    journal.record(context, Step.GONE, reason, message, tracked.event)
+    hooks.queue_notice(context, tracked)
 
 
-def watch_deadlines(turn: Turn) -> None:
-    for tracked in turn.listed:
+def watch_deadlines(context: Context) -> None:
+    for tracked in context.listed:
         event = tracked.event
-        left_s = event.last_moment(turn.settings.facts.drain_lead_s) - turn.deadline_time
+        left_s = event.last_moment(context.settings.facts.drain_lead_s) - context.deadline_time
         if tracked.due:
             tracked.due = event.started or left_s < DUE_HYSTERESIS_S
-        if not tracked.due and (event.started or turn.reached(turn.now.mono + left_s)):
+        if not tracked.due and (
+            event.started or context.reached_or_wake(context.now.mono + left_s)
+        ):
             tracked.due = True
-            turn.live.drain_waits.pop(event.key, None)
-        tracked.unaided = tracked.unaided or needs.may_act_unaided(turn, tracked)
-        _record_riding_out(turn, tracked)
+            context.live.drain_waits.pop(event.key, None)
+        if not tracked.drains_offline:
+            tracked.drains_offline = needs.may_approve_offline(context, tracked)
+        _record_riding_out(context, tracked)
 
 
-def forget_finished(turn: Turn) -> None:
-    events = turn.saved.events
-    finished = [key for key, each in events.items() if not (each.listed or each.owes_recovery)]
+def forget_finished(context: Context) -> None:
+    events = context.saved.events
+    finished = [key for key, each in events.items() if stage_of(each) is Stage.FINISHED]
     for key in finished[:-MAX_FINISHED_EVENTS]:
         del events[key]
-        turn.live.drain_waits.pop(key, None)
-        turn.live.approval_waits.pop(key, None)
+        context.live.drain_waits.pop(key, None)
+        context.live.approval_waits.pop(key, None)
 
 
 def _from_azure(event: Event) -> Event:
@@ -99,29 +119,30 @@ def _from_azure(event: Event) -> Event:
     return replace(event, type=f"Unknown:{event.type}"[:MAX_NAME_CHARS], source="Unknown")
 
 
-def _update(turn: Turn, tracked: Tracked, event: Event) -> None:
+def _update(context: Context, tracked: Tracked, event: Event) -> None:
     old, returned = tracked.event, not tracked.listed
     tracked.event, tracked.gone_at = event, None
     if not event.started:
-        tracked.spans_boot = tracked.drained_before_boot = False
+        tracked.spans_boot = False
+        drains.forget_boot(tracked)
     if event.not_before != old.not_before and not event.started:
         tracked.due = False
     if event.type != old.type:
-        drains.invalidate(turn, tracked)
-        tracked.unaided = tracked.ridden_out = False
+        drains.invalidate(context, tracked)
+        tracked.drains_offline = tracked.ridden_out = False
     if event.terms != old.terms:
-        tracked.unaided = False
+        tracked.drains_offline = False
     just_started = event.started and not old.started
     changes = ["listed again"] if returned else _changes(old, event)
     if changes:
-        reason = "unknown_event" if turn.handling(event) is Handling.UNKNOWN else "changed"
+        reason = "unknown_event" if context.handling(event) is Handling.UNKNOWN else "changed"
         message = f"The event changed ({', '.join(changes)}). It is now {_describe(event)}"
-        journal.record(turn, Step.CHANGED, reason, message, event)
+        journal.record(context, Step.CHANGED, reason, message, event)
     if just_started:
-        approvals.settle_unconfirmed(turn, tracked)
-        _record_start(turn, tracked)
+        approvals.settle_unconfirmed(context, tracked)
+        _record_start(context, tracked)
     if returned or event.status != old.status:
-        hooks.queue_notice(turn, tracked)
+        hooks.queue_notice(context, tracked)
 
 
 def _changes(old: Event, new: Event) -> list[str]:
@@ -136,46 +157,48 @@ def _changes(old: Event, new: Event) -> list[str]:
     return [name for name, changed in differs.items() if changed]
 
 
-def _leave_feed(turn: Turn, tracked: Tracked, feed: Feed) -> None:
+def _leave_feed(context: Context, tracked: Tracked, feed: Feed) -> None:
     event = tracked.event
-    approvals.settle_unconfirmed(turn, tracked)
-    loses_memory = event.type != EventType.FREEZE and turn.handling(event) is not Handling.UNKNOWN
+    approvals.settle_unconfirmed(context, tracked)
+    loses_memory = (
+        event.type != EventType.FREEZE and context.handling(event) is not Handling.UNKNOWN
+    )
     if any(each.key == event.key for each in feed.events):
-        end(turn, tracked, "no_longer_named", "The event no longer names this VM.")
-    elif event.started:
-        end(turn, tracked, "finished", "The event has finished.")
+        end(context, tracked, "no_longer_named", "The event no longer names this VM.")
+    elif stage_of(tracked) is Stage.STARTED:
+        end(context, tracked, "finished", "The event has finished.")
     elif tracked.spans_boot and loses_memory:
-        reason, how = _hit(turn, tracked)
-        end(turn, tracked, reason, f"The VM booted and the event has gone, so it struck {how}.")
+        reason, how = _hit(context, tracked)
+        end(context, tracked, reason, f"The VM booted and the event has gone, so it struck {how}.")
     else:
-        end(turn, tracked, "left_feed", "The event left the feed without being seen to start.")
+        end(context, tracked, "left_feed", "The event left the feed without being seen to start.")
 
 
-def _record_start(turn: Turn, tracked: Tracked) -> None:
+def _record_start(context: Context, tracked: Tracked) -> None:
     tracked.due = True
-    turn.live.drain_waits.pop(tracked.event.key, None)
-    _record_riding_out(turn, tracked)
-    if turn.handling(tracked.event) is Handling.UNKNOWN:
+    context.live.drain_waits.pop(tracked.event.key, None)
+    _record_riding_out(context, tracked)
+    if context.handling(tracked.event) is Handling.UNKNOWN:
         reason, how = "unknown_event", "with no drain, since its type is unknown"
     elif tracked.ridden_out and not tracked.owes_recovery:
         reason, how = "ridden_out", "and is being ridden out"
     else:
-        reason, how = _hit(turn, tracked)
-    journal.record(turn, Step.STARTED, reason, f"The event started {how}.", tracked.event)
+        reason, how = _hit(context, tracked)
+    journal.record(context, Step.STARTED, reason, f"The event started {how}.", tracked.event)
 
 
-def _hit(turn: Turn, tracked: Tracked) -> tuple[str, str]:
-    if tracked.drained_before_boot or needs.drain_of(turn, tracked) == Drain.DONE:
+def _hit(context: Context, tracked: Tracked) -> tuple[str, str]:
+    if tracked.drained_before_boot or needs.drain_of(context, tracked) == Drain.DONE:
         return AgentReason.HIT_DRAINED, "with the VM drained"
     return AgentReason.HIT_UNDRAINED, "before the VM had drained"
 
 
-def _record_riding_out(turn: Turn, tracked: Tracked) -> None:
+def _record_riding_out(context: Context, tracked: Tracked) -> None:
     event = tracked.event
     if event.type != EventType.FREEZE or tracked.ridden_out or tracked.owes_recovery:
         return
-    handling = turn.handling(event)
-    if needs.cause_to_drain(turn, tracked):
+    handling = context.handling(event)
+    if needs.cause_to_drain(context, tracked):
         return
     if handling is Handling.RIDE_OUT:
         reason, message = "by_policy", "Policy rides out a Freeze of this length, with no drain."
@@ -184,19 +207,19 @@ def _record_riding_out(turn: Turn, tracked: Tracked) -> None:
     else:
         return
     tracked.ridden_out = True
-    journal.record(turn, Step.RIDDEN_OUT, reason, message, event)
+    journal.record(context, Step.RIDDEN_OUT, reason, message, event)
 
 
-def _report_unreadable(turn: Turn, unreadable: list[Unreadable]) -> None:
+def _report_unreadable(context: Context, unreadable: list[Unreadable]) -> None:
     messages = dict.fromkeys(
         f"The feed holds an entry that cannot be acted on: {each.problem} "
         f"(id {each.id or 'unknown'}, type {each.type or 'unknown'})."
         for each in unreadable[:MAX_MALFORMED_REPORTS]
     )
     for message in messages:
-        if message not in turn.saved.malformed:
-            journal.record(turn, Step.MALFORMED, "unreadable_event", message)
-    turn.saved.malformed = tuple(messages)
+        if message not in context.saved.malformed:
+            journal.record(context, Step.MALFORMED, "unreadable_event", message)
+    context.saved.malformed = tuple(messages)
 
 
 def _describe(event: Event) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Final
 from forewarn_agent import lifecycle as told
 from forewarn_agent.lifecycle import Hook, Lifecycle, Now, Observation, Saved, Settings, Status
 from forewarn_agent.lifecycle.codec import decode, encode
+from forewarn_agent.lifecycle.stages import MOVES
 from forewarn_protocol import __version__
 from forewarn_protocol.sync import (
     GROUP_TAG,
@@ -17,7 +18,7 @@ from forewarn_protocol.sync import (
     TrafficFacts,
     VmFacts,
 )
-from forewarn_sim.virtual.checker import Checker, Conduct
+from forewarn_sim.virtual.checker import Checker, Conduct, Promise
 from forewarn_sim.virtual.cloud import Cloud
 from forewarn_sim.virtual.control import Control
 from forewarn_sim.virtual.faults import Dice, Fault
@@ -122,6 +123,7 @@ class Agent:
 
     def tell(self, observation: Observation, document: dict[str, Any] | None = None) -> None:
         outcome = self._lifecycle.step(observation, self._now())
+        self._judge_moves(outcome)
         if outcome.save and self._dice.strikes(Fault.CRASH_BEFORE_SAVE):
             self._machine.crash_watcher()
             return
@@ -141,6 +143,14 @@ class Agent:
             self._carry_out(action)
         self._set_timer(outcome.wake_at + self._machine.booted_at)
         self._checker.stepped(self.conduct)
+
+    def _judge_moves(self, outcome: told.Outcome) -> None:
+        illegal = (
+            f"{self.conduct.name} moved {short(key)} from {before.value} to {after.value}"
+            for key, before, after in outcome.moves
+            if after not in MOVES[before]
+        )
+        self._checker.broken(Promise.RECORD, self.conduct.group, illegal, "Illegal move: ")
 
     def _now(self) -> Now:
         now, machine = self._clock.now, self._machine
@@ -167,7 +177,7 @@ class Agent:
                 self._run_hook(action)
             case told.Sync(request):
                 self._call(request)
-            case told.Approve():
+            case told.SendApproval():
                 self._approve(action)
 
     def _run_hook(self, run: told.RunHook) -> None:
@@ -206,7 +216,7 @@ class Agent:
         self._checker.reported(self.conduct, request)
         self._control.send(request, reply)
 
-    def _approve(self, order: told.Approve) -> None:
+    def _approve(self, order: told.SendApproval) -> None:
         """As the real agent does, it reads the feed once more just before it sends."""
         machine, event_id, ok = self._machine, order.event_id, False
         feed = _parsed(machine.feed.document(self._clock.now, machine.name))

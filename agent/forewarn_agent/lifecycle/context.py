@@ -1,9 +1,13 @@
-"""One step of the lifecycle: the state, the time, and what the step has decided so far."""
+"""One step of the lifecycle: the state, the time, and what the step has decided so far.
+
+A method named `..._or_wake` also sets the timer, for when its answer will change.
+"""
 
 from dataclasses import dataclass, field
 from typing import Final
 
 from forewarn_agent.lifecycle.messages import Action, Now
+from forewarn_agent.lifecycle.stages import Move, Stage, stages_in
 from forewarn_agent.lifecycle.state import Live, Outage, Run, Saved, Settings, Tracked
 from forewarn_protocol.events import AgentPolicy, Event, Handling, handling_of
 from forewarn_protocol.sync import JournalEntry
@@ -19,7 +23,7 @@ _DEFAULT_POLICY: Final = AgentPolicy()
 
 
 @dataclass
-class Turn:
+class Context:
     settings: Settings
     saved: Saved
     live: Live
@@ -27,12 +31,23 @@ class Turn:
     actions: list[Action] = field(default_factory=list)
     entries: list[JournalEntry] = field(default_factory=list)
     wake_at: float = float("inf")
+    # By `Event.key`, as last noted.
+    stages: dict[str, Stage] = field(default_factory=dict)
+    moves: list[Move] = field(default_factory=list)
 
-    def reached(self, mono: float) -> bool:
-        """Whether that time has come. If it has not, the lifecycle asks for a tick then."""
+    def note_moves(self) -> None:
+        before, self.stages = self.stages, stages_in(self.saved)
+        for key, stage in self.stages.items():
+            if stage is not (old := before.get(key, Stage.WAITING)):
+                self.moves.append(Move(key, old, stage))
+
+    def wake_by(self, mono: float) -> None:
+        self.wake_at = min(self.wake_at, mono)
+
+    def reached_or_wake(self, mono: float) -> bool:
         if mono <= self.now.mono + TIMER_SLACK_S:
             return True
-        self.wake_at = min(self.wake_at, mono)
+        self.wake_by(mono)
         return False
 
     @property
@@ -48,20 +63,17 @@ class Turn:
         """The later clock, since draining early costs less than draining late."""
         return max(self.now.wall, self.fleet_time)
 
-    @property
-    def oriented(self) -> bool:
+    def polled_or_wake(self) -> bool:
         """Whether this run has had its chance to look at the feed."""
         live = self.live
         has_polled = live.feed is not None or live.feed_outage is not None
-        return has_polled or self.reached(live.started_at + FIRST_POLL_WAIT_S)
+        return has_polled or self.reached_or_wake(live.started_at + FIRST_POLL_WAIT_S)
 
-    @property
-    def offline(self) -> bool:
-        return self._lasting(self.live.link.outage)
+    def offline_or_wake(self) -> bool:
+        return self._lasting_or_wake(self.live.link.outage)
 
-    @property
-    def feed_ok(self) -> bool:
-        return self.live.feed is not None and not self._lasting(self.live.feed_outage)
+    def feed_ok_or_wake(self) -> bool:
+        return self.live.feed is not None and not self._lasting_or_wake(self.live.feed_outage)
 
     @property
     def policy(self) -> AgentPolicy:
@@ -85,6 +97,6 @@ class Turn:
             if run.hook == hook and (event is None or (run.event and run.event.key == event.key))
         ]
 
-    def _lasting(self, outage: Outage | None) -> bool:
+    def _lasting_or_wake(self, outage: Outage | None) -> bool:
         after_s = self.settings.timings.offline_after_s
-        return outage is not None and self.reached(outage.since + after_s)
+        return outage is not None and self.reached_or_wake(outage.since + after_s)
