@@ -21,7 +21,7 @@ class Failure(Exception):
     exit_code: ClassVar[int] = 1
 
 
-class BadInput(Failure):
+class UsageError(Failure):
     """What was typed, or a file that it names, is wrong. Trying again will not help."""
 
     exit_code = 2
@@ -64,9 +64,9 @@ def _as_failure(error: Exception) -> Failure:
     )
 
 
-def _misuse(error: typer.TyperException) -> BadInput:
+def _misuse(error: typer.TyperException) -> UsageError:
     sentence = error.format_message()
     end = "" if sentence.endswith((".", "?", "?)")) else "."
     context = getattr(error, "ctx", None)
     command = context.command_path if context else "forewarn"
-    return BadInput(f"{sentence}{end} See `{command} --help`.")
+    return UsageError(f"{sentence}{end} See `{command} --help`.")

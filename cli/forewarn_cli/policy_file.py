@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Final
 
-from forewarn_cli.failures import BadInput, cause_of
+from forewarn_cli.failures import UsageError, cause_of
 from forewarn_contract.policy.document import (
     MAX_POLICY_BYTES,
     PolicyError,
@@ -21,12 +21,12 @@ def read_policy(path: Path) -> str:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise BadInput(f"{path}: {cause_of(error)}. Give the path of a policy file.") from error
+        raise UsageError(f"{path}: {cause_of(error)}. Give the path of a policy file.") from error
     if len(content) > MAX_FILE_BYTES:
-        raise BadInput(f"{path}: is larger than the limit of {MAX_POLICY_BYTES // 1024} KiB")
+        raise UsageError(f"{path}: is larger than the limit of {MAX_POLICY_BYTES // 1024} KiB")
     try:
         text = policy_text(content, str(path))
         parse_policy(text, str(path))
     except PolicyError as error:
-        raise BadInput(str(error)) from error
+        raise UsageError(str(error)) from error
     return text

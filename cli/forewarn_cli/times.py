@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Final
 
-from forewarn_cli.failures import BadInput
+from forewarn_cli.failures import UsageError
 from forewarn_protocol.clock import parse_duration
 from forewarn_protocol.limits import MAX_TIME
 
@@ -16,9 +16,9 @@ def read_duration(text: str, option: str) -> float:
     try:
         seconds = parse_duration(text)
     except ValueError as error:
-        raise BadInput(f"{option}: {error}.") from None
+        raise UsageError(f"{option}: {error}.") from None
     if seconds <= 0:
-        raise BadInput(f"{option} must be longer than nothing, such as 30m.")
+        raise UsageError(f"{option} must be longer than nothing, such as 30m.")
     return seconds
 
 
@@ -30,7 +30,7 @@ def read_time(text: str, option: str, now: float, *, end: bool = False) -> float
         try:
             time = _calendar_time(text.strip().upper().removesuffix("UTC").strip(), end).timestamp()
         except (ValueError, OverflowError):
-            raise BadInput(
+            raise UsageError(
                 f"{option}: {text!r} is not a time; "
                 "write it like 7d, 2027-03, 2027-03-10 or 2027-03-10T14:30."
             ) from None

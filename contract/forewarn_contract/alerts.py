@@ -1,22 +1,50 @@
-"""The kinds of alert."""
+"""The kinds of alert, and how grave each is."""
 
 from enum import StrEnum
+from typing import Final
 
 
 class AlertKind(StrEnum):
+    """Within a severity they are shown in this order: what a person can still change first."""
+
     DRAIN_FAILED = "drain_failed"
-    DRAIN_FORCED = "drain_forced"
-    HIT_UNDRAINED = "hit_undrained"
+    NEEDS_PERSON = "needs_person"
     NEVER_FITS = "never_fits"
     QUEUE_TOO_LONG = "queue_too_long"
-    NEEDS_PERSON = "needs_person"
-    APPROVED_NOT_STARTED = "approved_not_started"
     RECOVERY_STUCK = "recovery_stuck"
+    DRAIN_FORCED = "drain_forced"
+    HIT_UNDRAINED = "hit_undrained"
     MEMBER_SILENT = "member_silent"
-    MEMBER_DROPPED = "member_dropped"
     FEED_FAILING = "feed_failing"
+    APPROVED_NOT_STARTED = "approved_not_started"
+    MEMBER_DROPPED = "member_dropped"
     UNKNOWN_EVENT = "unknown_event"
     MAINTENANCE_OVERDUE = "maintenance_overdue"
     # No pass opens these: the first is the leases' own, and the second shows only in `status`.
     PROTECTION_STUCK = "protection_stuck"
     DELIVERY_FAILING = "delivery_failing"
+
+
+class AlertSeverity(StrEnum):
+    """In PagerDuty's words."""
+
+    ERROR = "error"  # service is, or was, at risk
+    WARNING = "warning"  # a person has time to act
+
+
+_ERRORS: Final = (
+    AlertKind.DRAIN_FAILED,
+    AlertKind.RECOVERY_STUCK,
+    AlertKind.HIT_UNDRAINED,
+    AlertKind.MEMBER_SILENT,
+)
+_RANKED: Final[list[str]] = sorted(AlertKind, key=lambda kind: kind not in _ERRORS)
+
+
+def severity_of(kind: str) -> AlertSeverity:
+    return AlertSeverity.ERROR if kind in _ERRORS else AlertSeverity.WARNING
+
+
+def rank_of(kind: str) -> int:
+    """Sorts the gravest first, and a newer control plane's kinds last."""
+    return _RANKED.index(kind) if kind in _RANKED else len(_RANKED)

@@ -1,4 +1,4 @@
-"""History."""
+"""A record of history, and its place in the order."""
 
 from dataclasses import dataclass
 from typing import Final
@@ -6,7 +6,6 @@ from typing import Final
 from forewarn_contract.moment import Moment
 
 CONTROL_PLANE: Final = "control-plane"
-
 AGENT: Final = "agent"
 
 

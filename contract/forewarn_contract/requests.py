@@ -14,13 +14,37 @@ from forewarn_protocol.limits import (
 )
 from forewarn_protocol.sync import VmFacts
 
+MAX_FILTER_CHARS: Final = 256
 MAX_REASON_CHARS: Final = 500
-Name = Annotated[str, Field(min_length=1, max_length=256, pattern=r"\S")]
+MAX_HOLD_S: Final = MAX_HOLD_DAYS * 86400
+MAX_PAGE_RECORDS: Final = 5000
+
+
+def _instance_id(text: str) -> str:
+    if not ComputeId.parse(text).instance:
+        raise ValueError("must be the id of a scale set's instance")
+    return text
+
+
+def _protecting(level: Level) -> Level:
+    if level is Level.NONE:
+        raise ValueError(f"must be {Level.SCALE_IN} or {Level.SCALE_SET_ACTIONS}")
+    return level
+
+
+Name = Annotated[str, Field(min_length=1, max_length=MAX_FILTER_CHARS, pattern=r"\S")]
+Filter = Annotated[str | None, Field(min_length=1, max_length=MAX_FILTER_CHARS)]
+# A record's `position`.
+Cursor = Annotated[str | None, Field(pattern=r"^0[0-3][0-9]{15}\|[0-9a-f]{1,64}$")]
+# Chosen by the caller, which makes a repeated request harmless.
+LeaseId = Annotated[str, Field(pattern=r"^[0-9A-Za-z-]{8,64}$")]
+Seconds = Annotated[float, Field(gt=0, le=MAX_LEASE_S)]
+Protecting = Annotated[Level, AfterValidator(_protecting)]
 
 
 class HoldRequest(BaseModel):
     group: Name
-    for_s: float = Field(gt=0, le=MAX_HOLD_DAYS * 86400)
+    for_s: float = Field(gt=0, le=MAX_HOLD_S)
     reason: str = Field(min_length=1, max_length=MAX_REASON_CHARS)
 
 
@@ -44,12 +68,6 @@ class PolicyRequest(BaseModel):
     base_version: int | None = Field(None, ge=0)
 
 
-MAX_PAGE_RECORDS: Final = 5000
-Filter = Annotated[str | None, Field(min_length=1, max_length=256)]
-# A record's `position`.
-Cursor = Annotated[str | None, Field(pattern=r"^0[0-3][0-9]{15}\|[0-9a-f]{1,64}$")]
-
-
 class HistoryQuery(BaseModel):
     """Every filter ignores letter case."""
 
@@ -65,24 +83,6 @@ class HistoryQuery(BaseModel):
     text: Filter = Field(None, description="Words in the message, or in any name")
     limit: int = Field(1000, ge=1, le=MAX_PAGE_RECORDS)
     cursor: Cursor = None
-
-
-def _instance_id(text: str) -> str:
-    if not ComputeId.parse(text).instance:
-        raise ValueError("must be the id of a scale set's instance")
-    return text
-
-
-def _protecting(level: Level) -> Level:
-    if level is Level.NONE:
-        raise ValueError(f"must be {Level.SCALE_IN} or {Level.SCALE_SET_ACTIONS}")
-    return level
-
-
-# Chosen by the caller, which makes a repeated request harmless.
-LeaseId = Annotated[str, Field(pattern=r"^[0-9A-Za-z-]{8,64}$")]
-Seconds = Annotated[float, Field(gt=0, le=MAX_LEASE_S)]
-Protecting = Annotated[Level, AfterValidator(_protecting)]
 
 
 class OwnLease(BaseModel):

@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 
 from forewarn_cli.commands import history
-from forewarn_cli.failures import BadInput
+from forewarn_cli.failures import UsageError
 from forewarn_cli.times import read_time
 from forewarn_contract.refusals import Unavailable
 from forewarn_control.services.queries.history import search_history
@@ -132,7 +132,7 @@ def test_times_are_read_in_utc(typed, start, end):
 
 @pytest.mark.parametrize("typed", ["", "7", "03/04/2027", "2027-13", "last week", "9999-12-31"])
 def test_anything_else_is_refused_with_examples(typed):
-    with pytest.raises(BadInput, match=r"--until: .* write it like 7d, 2027-03"):
+    with pytest.raises(UsageError, match=r"--until: .* write it like 7d, 2027-03"):
         read_time(typed, "--until", 0, end=True)
 
 

@@ -22,9 +22,9 @@ def test_what_needs_a_person_comes_first_with_a_command_to_start_from(cli, world
     top = text[: text.index("prod/web: 8 of 10 available, 2 out, budget 2")]
     assert re.findall(r"^  (\w+) in (\S+) for", top, re.MULTILINE) == [
         ("drain_failed", "prod/web"),
+        ("member_silent", "etcd"),
         ("needs_person", "prod/orders-db"),
         ("queue_too_long", "etcd"),
-        ("member_silent", "etcd"),
     ]
     assert f"    forewarn explain {events['failing'].key[:8]}\n" in top
 

@@ -14,7 +14,7 @@ DRAINED = "10 seen, 20 drain_started, 30 drained"
 def told(steps, is_open=True):
     [episode] = episodes_of(script(steps), 0, {"E1"} if is_open else ())
     spans = (f"{s.part} {s.start:g}-{'' if s.end is None else f'{s.end:g}'}" for s in episode.spans)
-    return ", ".join(spans), episode.outcome
+    return ", ".join(spans), episode.fate
 
 
 STORIES = {
@@ -85,9 +85,9 @@ STORIES = {
 }
 
 
-@pytest.mark.parametrize(("steps", "spans", "outcome"), STORIES.values(), ids=STORIES)
-def test_records_become_spans_and_an_outcome(steps, spans, outcome):
-    assert told(steps) == (spans, outcome)
+@pytest.mark.parametrize(("steps", "spans", "fate"), STORIES.values(), ids=STORIES)
+def test_records_become_spans_and_a_fate(steps, spans, fate):
+    assert told(steps) == (spans, fate)
 
 
 def test_an_episode_runs_on_only_while_its_event_is_open():

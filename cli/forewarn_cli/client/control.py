@@ -9,7 +9,7 @@ from urllib.parse import SplitResult, urlsplit
 import requests
 
 from forewarn_cli.client.signin import OperatorCredential
-from forewarn_cli.failures import BadInput, Failure
+from forewarn_cli.failures import Failure, UsageError
 from forewarn_cli.options import LOCAL_PORT
 from forewarn_protocol import __version__
 from forewarn_protocol.hosts import is_loopback
@@ -21,7 +21,7 @@ API_ROOT: Final = "/api/v1/"
 CONNECT_TIMEOUT_S: Final = 10
 # Allows for a Function app's cold start.
 READ_TIMEOUT_S: Final = 90
-_BAD_INPUT_STATUSES: Final = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+_USAGE_STATUSES: Final = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
 _SIGN_IN_REMEDIES: Final = {
     "wrong_audience": "Give that as --audience.",
     "token_not_yet_valid": "Check this machine's clock.",
@@ -89,7 +89,7 @@ class ControlClient:
         except requests.RequestException as error:
             raise Unreachable(self._no_answer(error, method)) from error
         except UnicodeEncodeError as error:
-            raise BadInput("An argument is not valid text. Type it again, in UTF-8.") from error
+            raise UsageError("An argument is not valid text. Type it again, in UTF-8.") from error
         if response.status_code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             self._credential.forget()
         return response
@@ -136,8 +136,8 @@ class ControlClient:
                 f"{self.url} has no such route. Give --url with no path, "
                 f"and check that the control plane is as new as this command ({__version__})."
             )
-        if status in _BAD_INPUT_STATUSES:
-            return BadInput(message)
+        if status in _USAGE_STATUSES:
+            return UsageError(message)
         if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
             return Unreachable(message)
         if status == HTTPStatus.UNAUTHORIZED:
@@ -165,10 +165,13 @@ class ControlClient:
 
 def parsed(kind: type[T], document: object) -> T:
     """An answer as the class that the control plane wrote it from."""
-    from pydantic import TypeAdapter, ValidationError
+    # Slow to import, and `--json` does without.
+    from pydantic import ValidationError
+
+    from forewarn_contract.reading import read_answer
 
     try:
-        return TypeAdapter(kind).validate_python(document)
+        return read_answer(kind, document)
     except ValidationError as error:
         raise Unreadable from error
 
@@ -180,7 +183,7 @@ def _never_connected(error: requests.RequestException) -> bool:
 
 def _address(url: str | None) -> SplitResult:
     if not url or not url.strip():
-        raise BadInput(
+        raise UsageError(
             "Say where the control plane is, with --url or FOREWARN_URL. "
             f"`forewarn serve` listens at http://127.0.0.1:{LOCAL_PORT}."
         )
@@ -188,23 +191,23 @@ def _address(url: str | None) -> SplitResult:
     shape = r"https?://(?:[-\w.]+|\[[0-9a-f:]+\])(?::(?P<port>\d{1,5}))?(?:/[-\w.]*)*"
     match = re.fullmatch(shape, url.strip(), re.IGNORECASE | re.ASCII)
     if not match or int(match["port"] or 0) >= 2**16:
-        raise BadInput(
+        raise UsageError(
             "--url must look like https://NAME.azurewebsites.net or "
             f"http://127.0.0.1:{LOCAL_PORT}, with no query or user."
         )
     try:
         address = urlsplit(match[0])
     except ValueError as error:
-        raise BadInput(f"--url is not an address: {error}.") from error
+        raise UsageError(f"--url is not an address: {error}.") from error
     if address.scheme == "http" and not is_loopback(address.hostname):
-        raise BadInput(f"Plain http is only for loopback. Use --url https://{address.netloc}.")
+        raise UsageError(f"Plain http is only for loopback. Use --url https://{address.netloc}.")
     return address
 
 
 def _scope(audience: str | None) -> str:
     resource = (audience or "").strip().removesuffix("/.default").rstrip("/")
     if not re.fullmatch(r"\w[-\w.:/]*", resource, re.ASCII):
-        raise BadInput(
+        raise UsageError(
             "An https control plane needs --audience or FOREWARN_AUDIENCE: "
             "its app registration, as api://CLIENT_ID."
         )

@@ -5,6 +5,7 @@ import typer
 from forewarn_cli.failures import Failure
 from forewarn_cli.options import AsJson, Audience, Url
 from forewarn_cli.output import print_json, styled
+from forewarn_cli.screens.screen import BAD, GOOD, Cell, Screen
 
 
 def test(as_json: AsJson = False, url: Url = None, audience: Audience = None) -> None:
@@ -14,7 +15,6 @@ def test(as_json: AsJson = False, url: Url = None, audience: Audience = None) ->
       forewarn alerts test
     """
     from forewarn_cli.client.control import ControlClient, parsed
-    from forewarn_cli.screens.screen import BAD, GOOD, Cell, Screen
     from forewarn_contract.answers import RouteTest
 
     document = ControlClient(url, audience).post("alerts/test", {})

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Final
 
 import typer
 
-from forewarn_cli.failures import BadInput
+from forewarn_cli.failures import UsageError
 from forewarn_cli.options import AsJson, Audience, EventId, Url
 from forewarn_cli.output import print_json, stderr
 from forewarn_cli.screens.exports import export_csv, export_json
+from forewarn_cli.screens.pager import paged_screen
 from forewarn_cli.times import read_time
 from forewarn_protocol.clock import iso_time
 from forewarn_protocol.steps import Step
@@ -72,7 +73,7 @@ def history(
     from forewarn_cli.client.control import ControlClient
 
     if as_json and as_csv:
-        raise BadInput("Choose one of --json and --csv.")
+        raise UsageError("Choose one of --json and --csv.")
     query = {
         **_period(since, until, of_one_event=event is not None),
         "group": group,
@@ -97,7 +98,7 @@ def _steps(given: list[str]) -> str | None:
     """A misspelt step would give an export that looks whole."""
     steps = ",".join(given).lower().replace(",", " ").split()
     if unknown := [step for step in steps if step not in STEPS]:
-        raise BadInput(f"--step: {unknown[0]!r} is not a step. Use any of {', '.join(STEPS)}.")
+        raise UsageError(f"--step: {unknown[0]!r} is not a step. Use any of {', '.join(STEPS)}.")
     return ",".join(steps) or None
 
 
@@ -109,7 +110,7 @@ def _period(since: str | None, until: str | None, *, of_one_event: bool) -> dict
     else:
         start = 0 if of_one_event else max(0, min(now, end or now) - DEFAULT_SPAN_S)
     if end is not None and start > end:
-        raise BadInput(f"--since ({iso_time(start)}) is after --until ({iso_time(end)}).")
+        raise UsageError(f"--since ({iso_time(start)}) is after --until ({iso_time(end)}).")
     return {
         "since": iso_time(start, "microseconds") if start else None,
         "until": None if end is None else iso_time(end, "microseconds"),
@@ -134,7 +135,6 @@ def _show(pages: Iterable[Page], *, paged: bool) -> bool:
     """Whether there was anything to show."""
     from forewarn_cli.client.control import parsed
     from forewarn_cli.screens.history import write_history
-    from forewarn_cli.screens.pager import paged_screen
     from forewarn_contract.records import Record
 
     # Signing in, and its failures, come before the pager takes the terminal.
@@ -167,7 +167,6 @@ def explain(
     """
     from forewarn_cli.client.control import ControlClient, parsed
     from forewarn_cli.screens.explain import write_explanation
-    from forewarn_cli.screens.pager import paged_screen
     from forewarn_contract.answers import Explanation
 
     document = ControlClient(url, audience).get("explain", event=event.strip())

@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from forewarn_cli.failures import BadInput, Failure
+from forewarn_cli.failures import Failure, UsageError
 from forewarn_cli.options import AsJson, Audience, Url
 from forewarn_cli.output import one_line, print_json, stdout
+from forewarn_cli.screens.screen import Screen
 from forewarn_cli.times import read_duration
 from forewarn_protocol.limits import MAX_HOLD_DAYS
 
@@ -41,15 +42,14 @@ def hold(
     """
     from forewarn_cli.client.control import ControlClient, parsed
     from forewarn_cli.screens.holds import write_hold
-    from forewarn_cli.screens.screen import Screen
     from forewarn_cli.screens.status import NAMING_HINT
     from forewarn_contract.answers import HoldPlaced
 
     for_s = read_duration(duration, "--for")
     if for_s > MAX_HOLD_DAYS * 86400:
-        raise BadInput(f"--for may be {MAX_HOLD_DAYS}d at most. For longer, use a blackout.")
+        raise UsageError(f"--for may be {MAX_HOLD_DAYS}d at most. For longer, use a blackout.")
     if not reason.strip():
-        raise BadInput("--reason is empty. Say why, for whoever finds the hold.")
+        raise UsageError("--reason is empty. Say why, for whoever finds the hold.")
     request = {"group": group, "for_s": for_s, "reason": reason.strip()}
     document = ControlClient(url, audience).post("hold", request)
     placed = parsed(HoldPlaced, document)
@@ -118,15 +118,19 @@ def approve(
     from forewarn_cli.client.control import ControlClient
 
     if (event is None) == (vm is None):
-        raise BadInput("Name either an event, or a hung VM with --vm. `forewarn status` has both.")
+        raise UsageError(
+            "Name either an event, or a hung VM with --vm. `forewarn status` has both."
+        )
     if event is not None:
         if group is not None:
-            raise BadInput("--group goes only with --vm. An event's id is enough by itself.")
+            raise UsageError("--group goes only with --vm. An event's id is enough by itself.")
         request = {"event": event.strip(), "force": force}
         _report(ControlClient(url, audience).post("approve", request), as_json)
         return
     if not force:
-        raise BadInput("--vm approves with no drain, and cannot be undone. Add --force to mean it.")
+        raise UsageError(
+            "--vm approves with no drain, and cannot be undone. Add --force to mean it."
+        )
     _report(ControlClient(url, audience).post("approve-vm", {"vm": vm, "group": group}), as_json)
 
 

@@ -6,9 +6,12 @@ from typing import Annotated
 
 import typer
 
-from forewarn_cli.failures import BadInput
+from forewarn_cli.failures import UsageError
 from forewarn_cli.options import AsJson, Audience, Everything, Url
 from forewarn_cli.output import inert, one_line, print_json, stderr, stdout
+from forewarn_cli.screens.screen import Screen
+from forewarn_cli.screens.words import utc
+from forewarn_contract.wording import counted
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A policy, in TOML.")]
 
@@ -21,11 +24,10 @@ def check(file: File, as_json: AsJson = False) -> None:
     """
     from forewarn_cli.policy_file import read_policy
     from forewarn_contract.policy.document import parse_policy
-    from forewarn_contract.wording import counted
 
     try:
         policy = parse_policy(read_policy(file))
-    except BadInput as failure:
+    except UsageError as failure:
         if as_json:
             print_json({"valid": False, "problems": str(failure).splitlines()})
         raise
@@ -53,7 +55,6 @@ def plan(
     from forewarn_cli.client.control import ControlClient, parsed
     from forewarn_cli.policy_file import read_policy
     from forewarn_cli.screens.plan import write_plan
-    from forewarn_cli.screens.screen import Screen
     from forewarn_contract.answers import Plan
 
     text = read_policy(file)
@@ -88,14 +89,13 @@ def apply(
     from forewarn_cli.client.control import ControlClient, parsed
     from forewarn_cli.policy_file import read_policy
     from forewarn_cli.screens.plan import effect_of, write_warnings
-    from forewarn_cli.screens.screen import Screen
     from forewarn_contract.answers import Applied, Plan
 
     text, client = read_policy(file), ControlClient(url, audience)
     planned = parsed(Plan, client.post("policy/plan", {"text": text}))
     # It is what a failed download or redirect leaves, and would lift every floor and window.
     if planned.diff and not text.strip():
-        raise BadInput(f"{file} is empty. To go back to the defaults, put [defaults] in it.")
+        raise UsageError(f"{file} is empty. To go back to the defaults, put [defaults] in it.")
     base = planned.base_version if base_version is None else base_version
     document = client.post("policy/apply", {"text": text, "base_version": base})
     if as_json:
@@ -127,7 +127,6 @@ def show(
       forewarn policy show --version 6 > previous.toml
     """
     from forewarn_cli.client.control import ControlClient, parsed
-    from forewarn_cli.screens.words import utc
     from forewarn_contract.answers import PolicyView
 
     document = ControlClient(url, audience).get("policy", version=version)

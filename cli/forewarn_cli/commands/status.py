@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from forewarn_cli.failures import BadInput
+from forewarn_cli.failures import UsageError
 from forewarn_cli.options import AsJson, Audience, Everything, Url
 from forewarn_cli.output import print_json
+from forewarn_cli.screens.screen import Screen
 from forewarn_cli.times import read_duration
 
 
@@ -31,13 +32,12 @@ def status(
       forewarn status --json | jq '.alerts'
     """
     from forewarn_cli.client.control import ControlClient, parsed
-    from forewarn_cli.screens.screen import Screen
     from forewarn_cli.screens.status import write_status
     from forewarn_cli.screens.watch import keep_showing
     from forewarn_contract.answers import Status
 
     if watch and as_json:
-        raise BadInput("--json prints one value, so it cannot go with --watch. Drop one of them.")
+        raise UsageError("--json prints one value, so it cannot go with --watch. Drop one of them.")
     every_s = read_duration(every, "--every")
     client = ControlClient(url, audience)
     if as_json:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from forewarn_cli.client.control import ControlClient, parsed
-from forewarn_cli.failures import BadInput
+from forewarn_cli.failures import UsageError
 from forewarn_contract.answers import HistoryPage, Status
 from forewarn_contract.interruptions.episodes import STEPS, Episode, episodes_of
 from forewarn_contract.interruptions.summary import Period
@@ -75,4 +75,4 @@ def _between(
             return
         if count >= MAX_RECORDS_READ:
             limit = f"more than {MAX_RECORDS_READ:,} records"
-            raise BadInput(f"That is {limit}. Choose a shorter period, or fewer groups.")
+            raise UsageError(f"That is {limit}. Choose a shorter period, or fewer groups.")

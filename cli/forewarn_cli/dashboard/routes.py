@@ -10,13 +10,23 @@ from pydantic import AwareDatetime, BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from forewarn_cli.client.control import ControlClient, Refused, parsed
+from forewarn_cli.dashboard.attention import judged_explanation, judged_status
 from forewarn_cli.dashboard.records import Latest, read_episodes, read_latest
 from forewarn_cli.dashboard.timeline import FIT_REACH_S, Timeline, lay_out
-from forewarn_cli.failures import BadInput, Failure
+from forewarn_cli.failures import Failure, UsageError
 from forewarn_contract.answers import MemberView, Status
 from forewarn_contract.interruptions.summary import MARGIN_S, Period, Summary, summarise
 from forewarn_contract.refusals import Refusal
-from forewarn_contract.requests import ApproveRequest, Cursor, Filter, HoldRequest, ReleaseRequest
+from forewarn_contract.requests import (
+    MAX_FILTER_CHARS,
+    MAX_HOLD_S,
+    MAX_REASON_CHARS,
+    ApproveRequest,
+    Cursor,
+    Filter,
+    HoldRequest,
+    ReleaseRequest,
+)
 from forewarn_contract.web.bodies import NameInQuery, describe, json_body
 from forewarn_contract.web.problems import problem
 from forewarn_protocol.limits import MAX_TIME
@@ -32,6 +42,11 @@ MEDIA_TYPES: Final = {
 MAX_TIMELINE_S: Final = 7 * 86400
 # History is read from this long before a timeline begins, for episodes that cross its edge.
 TIMELINE_MARGIN_S: Final = 3600
+LIMITS: Final = {
+    "filter_chars": MAX_FILTER_CHARS,
+    "reason_chars": MAX_REASON_CHARS,
+    "hold_s": MAX_HOLD_S,
+}
 
 router = APIRouter(prefix="/api")
 
@@ -52,7 +67,7 @@ class PeriodQuery(BaseModel):
     def period(self, latest: float = MAX_TIME) -> Period:
         period = Period(max(self.since.timestamp(), 0), min(self.until.timestamp(), latest))
         if period.start >= period.end:
-            raise BadInput("The period must begin before it ends, and in the past.")
+            raise UsageError("The period must begin before it ends, and in the past.")
         return period
 
 
@@ -65,7 +80,7 @@ class SearchQuery(PeriodQuery):
 
 
 class TimelineQuery(BaseModel):
-    group: str = Field(min_length=1, max_length=256)
+    group: str = Field(min_length=1, max_length=MAX_FILTER_CHARS)
     past_s: float | None = Field(None, ge=1, le=MAX_TIMELINE_S)
     vm: Filter = None
     page: int = Field(0, ge=0)
@@ -73,17 +88,17 @@ class TimelineQuery(BaseModel):
 
 @router.get("/me")
 def me(client: Client) -> JSONResponse:
-    return JSONResponse({**client.get("me"), "control_url": client.url})
+    return JSONResponse({**client.get("me"), "control_url": client.url, "limits": LIMITS})
 
 
 @router.get("/status")
 def status(client: Client, group: NameInQuery = "*") -> JSONResponse:
-    return JSONResponse(client.get("status", group=group))
+    return JSONResponse(judged_status(client.get("status", group=group)))
 
 
 @router.get("/explain")
 def explain(client: Client, event: NameInQuery) -> JSONResponse:
-    return JSONResponse(client.get("explain", event=event))
+    return JSONResponse(judged_explanation(client.get("explain", event=event)))
 
 
 @router.get("/history")
@@ -168,7 +183,7 @@ async def _as_problem(_: Request, error: Any) -> JSONResponse:
             return problem(error.status_code, "no_such_route", error.detail)
         case Refusal():
             return problem(error.status, error.reason, error.message)
-        case BadInput():
+        case UsageError():
             return problem(400, "bad_input", str(error))
         case Refused():
             return problem(409, error.reason, str(error))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Final
 
 import typer
 
-from forewarn_cli.failures import BadInput, Failure, cause_of
+from forewarn_cli.failures import Failure, UsageError, cause_of
 from forewarn_cli.options import LOCAL_PORT
 from forewarn_cli.output import stdout
 from forewarn_control.core.timings import Timings
@@ -62,7 +62,7 @@ def serve(
     # All that was typed is checked before anything is opened or written.
     days, timings = history_days or DEFAULT_HISTORY_DAYS, _timings(timing or [])
     if days > MAX_HISTORY_DAYS:
-        raise BadInput(f"--history-days may be {MAX_HISTORY_DAYS} at most.")
+        raise UsageError(f"--history-days may be {MAX_HISTORY_DAYS} at most.")
     text = None if policy is None else read_policy(policy)
     tables = None if storage is None else _table_store(storage)
 
@@ -87,7 +87,7 @@ def _timings(settings: list[str]) -> Timings:
     values: dict[str, float] = {"sweep_s": LOCAL_SWEEP_S}
     for name, _, value in (setting.partition("=") for setting in settings):
         if name not in names or not value.replace(".", "", 1).isdecimal() or not float(value):
-            raise BadInput(f"--timing takes NAME=NUMBER, above zero, for: {', '.join(names)}.")
+            raise UsageError(f"--timing takes NAME=NUMBER, above zero, for: {', '.join(names)}.")
         values[name] = float(value)
     return Timings(**values)
 
@@ -112,7 +112,7 @@ def _table_store(connection: str) -> "Store":
     try:
         return TableStore.from_connection_string(connection)
     except ValueError as error:
-        raise BadInput(str(error)) from None
+        raise UsageError(str(error)) from None
 
 
 def _sqlite_store(folder: Path) -> "Store":
@@ -123,7 +123,7 @@ def _sqlite_store(folder: Path) -> "Store":
         folder.mkdir(parents=True, exist_ok=True)
         return SqliteStore(folder / DATABASE_NAME)
     except FileExistsError as error:
-        raise BadInput(f"{folder} is not a folder. Give another --data.") from error
+        raise UsageError(f"{folder} is not a folder. Give another --data.") from error
     except OSError as error:
         raise Failure(f"Cannot make {folder}: {cause_of(error)}. Give another --data.") from error
     except StoreError as error:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Final
 import typer
 from rich.table import Table
 
-from forewarn_cli.failures import BadInput, Failure
+from forewarn_cli.failures import Failure, UsageError
 from forewarn_cli.options import AsJson
 from forewarn_cli.output import print_json, stderr, stdout, styled
 from forewarn_protocol.clock import format_duration, iso_time
@@ -55,11 +55,15 @@ def simulate(
     from forewarn_cli.policy_file import read_policy
 
     if compare and (seeds > 1 or small or policy or timeline):
-        raise BadInput("--compare has its own fleets and policies. Give it only --seed or --chart.")
+        raise UsageError(
+            "--compare has its own fleets and policies. Give it only --seed or --chart."
+        )
     if chart and not compare:
-        raise BadInput("--chart draws the comparison. Add --compare.")
+        raise UsageError("--chart draws the comparison. Add --compare.")
     if chart and (chart.is_dir() or not chart.parent.is_dir()):
-        raise BadInput(f"{chart}: cannot be written. Give --chart a file in a folder that exists.")
+        raise UsageError(
+            f"{chart}: cannot be written. Give --chart a file in a folder that exists."
+        )
     began, held = time.monotonic(), True
     if compare:
         _compare(seed, chart, as_json=as_json)

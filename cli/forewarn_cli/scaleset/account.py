@@ -13,7 +13,7 @@ from http import HTTPStatus
 from typing import Final
 
 from forewarn_cli.client.signin import AZ_TIMEOUT_S, OperatorCredential
-from forewarn_cli.failures import BadInput, Failure
+from forewarn_cli.failures import Failure, UsageError
 from forewarn_cli.output import one_line, stderr, styled
 from forewarn_cli.scaleset.resources import ScaleSet
 from forewarn_cli.scaleset.survey import SETTINGS_API_VERSION, Survey
@@ -62,7 +62,7 @@ class Account:
             return self._arm_url
         cloud = self._az_account.get("environmentName", "AzureCloud")
         if cloud not in ARM_URLS:
-            raise BadInput(f"Give --arm-url for the cloud {cloud}.")
+            raise UsageError(f"Give --arm-url for the cloud {cloud}.")
         return ARM_URLS[cloud]
 
     @cached_property
@@ -81,14 +81,14 @@ class Account:
                 api_version=api_version,
             )
         except ValueError as error:
-            raise BadInput(f"--arm-url: {error}.") from None
+            raise UsageError(f"--arm-url: {error}.") from None
         with client, _progress() as show, explained():
             yield Survey(client, self.subscription, show)
 
     def scale_set(self, text: str) -> ScaleSet:
         resource = self._resource(text)
         if resource and (resource.kind is not Kind.SCALE_SET or resource.instance):
-            raise BadInput(f"{text} is not a scale set.")
+            raise UsageError(f"{text} is not a scale set.")
         with self.surveying() as survey:
             if resource:
                 return survey.scale_set(resource)
@@ -99,7 +99,7 @@ class Account:
     def target(self, text: str) -> Target:
         resource = self._resource(text)
         if resource and not resource.is_vm:
-            raise BadInput(f"{text} is not a VM.")
+            raise UsageError(f"{text} is not a VM.")
         # Finding a VM takes no new setting, so it works in any cloud that the control plane does.
         with self.surveying(API_VERSION) as survey:
             if resource and resource.instance:
@@ -125,12 +125,12 @@ class Account:
         """None for a name. An id brings its own subscription."""
         if not text.startswith("/"):
             if not re.fullmatch(r"(?:[-\w.()]+/)?\w[-\w.]*", text):
-                raise BadInput(f"{text!r} is not NAME, RESOURCE_GROUP/NAME or a resource id.")
+                raise UsageError(f"{text!r} is not NAME, RESOURCE_GROUP/NAME or a resource id.")
             return None
         try:
             resource = ComputeId.parse(text)
         except ValueError as error:
-            raise BadInput(f"{error}.") from None
+            raise UsageError(f"{error}.") from None
         self._asked = resource.subscription
         return resource
 
@@ -138,7 +138,7 @@ class Account:
         if not names:
             raise Failure(f"You can see no {what} in the subscription {self.subscription}.")
         if len(names) > 1:
-            raise BadInput(f"That name is ambiguous. Give one of {listed(names)}.")
+            raise UsageError(f"That name is ambiguous. Give one of {listed(names)}.")
         return names[0]
 
     @cached_property
@@ -160,7 +160,7 @@ class Account:
             if (asked in (each["id"].lower(), each["name"].lower()) if asked else each["isDefault"])
         ]
         if len({each["id"] for each in matching}) > 1:
-            raise BadInput(f"Several subscriptions are named {self._asked}. Give its id.")
+            raise UsageError(f"Several subscriptions are named {self._asked}. Give its id.")
         return dict(matching[0]) if matching else {}
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Final
 
 import typer
 
-from forewarn_cli.failures import BadInput
+from forewarn_cli.failures import UsageError
 from forewarn_cli.options import AsJson, Audience, Url
 from forewarn_cli.scaleset.rule import Rule
 from forewarn_contract.protection import MAX_LEASE_S, Level
@@ -155,7 +155,7 @@ def preview(
         control = ControlClient(url, audience) if url and not policy else None
         source = preview.from_azure(Account(subscription, arm_url), scale_set)
     else:
-        raise BadInput("Give either SCALE_SET or --from FILE.")
+        raise UsageError("Give either SCALE_SET or --from FILE.")
     preview.preview(source, rule, count, policy or control, as_json=as_json)
 
 
@@ -190,9 +190,11 @@ def _lease_seconds(text: str) -> float:
     try:
         seconds = parse_duration(text)
     except ValueError as error:
-        raise BadInput(f"--for: {error}.") from None
+        raise UsageError(f"--for: {error}.") from None
     if not 0 < seconds <= MAX_LEASE_S:
-        raise BadInput(f"--for must be more than zero, and {format_duration(MAX_LEASE_S)} at most.")
+        raise UsageError(
+            f"--for must be more than zero, and {format_duration(MAX_LEASE_S)} at most."
+        )
     return seconds
 
 

@@ -9,7 +9,7 @@ from typing import Final
 from rich.console import Console
 
 from forewarn_cli.client.control import ControlClient, parsed
-from forewarn_cli.failures import BadInput
+from forewarn_cli.failures import UsageError
 from forewarn_cli.output import print_json, stdout, styled
 from forewarn_cli.scaleset.account import Account
 from forewarn_cli.scaleset.checks import examine
@@ -36,7 +36,7 @@ def diagnose(account: Account, control: ControlClient | None, glob: str, *, as_j
     with account.surveying() as survey:
         inventory = survey.inventory(partial(matches, glob))
     if glob != "*" and not inventory.units:
-        raise BadInput(f"No group in the subscription {account.subscription} matches {glob}.")
+        raise UsageError(f"No group in the subscription {account.subscription} matches {glob}.")
     findings = examine(inventory, fleet, now)
     if as_json:
         print_json([asdict(finding) for finding in findings])
@@ -59,7 +59,7 @@ def _fleet(control: ControlClient, subscription: str) -> Fleet:
     members = parsed(list[MemberView], control.get("members"))
     served = {member.vm.subscription_id.lower() for member in members} - {""}
     if served and subscription not in served:
-        raise BadInput(
+        raise UsageError(
             f"The control plane serves the subscription {min(served)}, and not {subscription}. "
             "Give that as --subscription."
         )

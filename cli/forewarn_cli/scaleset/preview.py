@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.table import Table
 
 from forewarn_cli.client.control import ControlClient, parsed
-from forewarn_cli.failures import BadInput
+from forewarn_cli.failures import UsageError
 from forewarn_cli.output import print_json, stderr, stdout, styled
 from forewarn_cli.policy_file import read_policy
 from forewarn_cli.scaleset.account import Account
@@ -69,7 +69,7 @@ def preview(
     as_json: bool,
 ) -> None:
     if rule is None and source.rule not in (None, *Rule):
-        raise BadInput(f"The set's rule, {source.rule}, is not known here. Give --rule.")
+        raise UsageError(f"The set's rule, {source.rule}, is not known here. Give --rule.")
     chosen = rule or Rule(source.rule or Rule.DEFAULT)
     prediction = predict(source.instances, chosen, count)
     floor = list(_floor_remarks(source, prediction, policy))
@@ -140,7 +140,9 @@ def _running(vms: Sequence[Vm]) -> int:
 
 def _floor_in_file(path: Path, group: str) -> int | None:
     if not group:
-        raise BadInput("The file does not name the scale set, so its group in --policy is unknown.")
+        raise UsageError(
+            "The file does not name the scale set, so its group in --policy is unknown."
+        )
     return parse_policy(read_policy(path)).for_group(group).min_available
 
 

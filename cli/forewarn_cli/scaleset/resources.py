@@ -42,7 +42,7 @@ class Reference(Document):
         return self.id.lower()
 
 
-class Status(Document):
+class InstanceStatus(Document):
     code: str = ""
 
 
@@ -93,7 +93,7 @@ class Vm(Compute):
     protection_policy: dict[str, bool | None] = {}
     os_type: Annotated[str | None, _at("storageProfile", "osDisk", "osType")] = None
     fault_domain: Annotated[int | None, _at("instanceView", "platformFaultDomain")] = None
-    statuses: Annotated[list[Status] | None, _at("instanceView", "statuses")] = None
+    statuses: Annotated[list[InstanceStatus] | None, _at("instanceView", "statuses")] = None
     nics: Annotated[list[Reference] | None, _at("networkProfile", "networkInterfaces")] = None
     availability_set: Reference | None = None
     virtual_machine_scale_set: Reference | None = None

@@ -1,4 +1,4 @@
-"""Kept apart so that building the command line imports nothing heavy."""
+"""A scale set's scale-in rule. Kept apart, so that `--help` imports nothing heavy."""
 
 from enum import StrEnum
 

@@ -7,7 +7,7 @@ from typing import Final
 
 from pydantic import ValidationError
 
-from forewarn_cli.failures import BadInput, cause_of
+from forewarn_cli.failures import UsageError, cause_of
 from forewarn_cli.scaleset.resources import Vm
 
 # A full set of 1,000 with instance views, in UTF-16, is about 30 MiB.
@@ -15,7 +15,7 @@ MAX_FILE_MIB: Final = 128
 HOW_TO_SAVE: Final = "az vmss list-instances -g GROUP -n NAME --expand instanceView -o json"
 
 
-class BadFile(BadInput):
+class BadFile(UsageError):
     def __init__(self, path: Path, fault: str) -> None:
         super().__init__(f"{path}: {fault}. Save the output of `{HOW_TO_SAVE}`.")
 

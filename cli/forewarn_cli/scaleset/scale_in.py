@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from forewarn_cli.failures import BadInput
+from forewarn_cli.failures import UsageError
 from forewarn_cli.scaleset.resources import Vm
 from forewarn_cli.scaleset.rule import Rule
 from forewarn_contract.protection import Level
@@ -91,7 +91,7 @@ def _rank(vm: Vm, rule: Rule, by_number: bool) -> tuple[float, int, str]:
 
 def _created(vm: Vm, rule: Rule) -> float:
     if vm.time_created is None:
-        raise BadInput(
+        raise UsageError(
             f"{vm.name} has no timeCreated, which the rule {rule} goes by. Old versions of `az` "
             "leave it out, and so may a Flexible set's list: name the scale set instead."
         )

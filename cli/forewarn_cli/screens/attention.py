@@ -8,7 +8,7 @@ from forewarn_cli.output import styled
 from forewarn_cli.screens.events import next_deadline
 from forewarn_cli.screens.screen import BAD, FAINT, GOOD, INDENT, STRONG, Cell, Screen
 from forewarn_cli.screens.words import relative, roughly
-from forewarn_contract.alerts import AlertKind
+from forewarn_contract.alerts import AlertKind, rank_of
 from forewarn_contract.answers import AlertView, Status
 from forewarn_contract.wording import counted, listed
 from forewarn_protocol.steps import Step
@@ -16,32 +16,19 @@ from forewarn_protocol.steps import Step
 ALERTS_SHOWN: Final = 6
 # The group of an alert about the control plane itself.
 WHOLE_FLEET: Final = "*"
-# What a person can still change comes first. A kind that is not here comes last.
-_BY_URGENCY: Final = (
-    AlertKind.DRAIN_FAILED,
-    AlertKind.NEEDS_PERSON,
-    AlertKind.NEVER_FITS,
-    AlertKind.QUEUE_TOO_LONG,
-    AlertKind.RECOVERY_STUCK,
-    AlertKind.DRAIN_FORCED,
-    AlertKind.HIT_UNDRAINED,
-    AlertKind.MEMBER_SILENT,
-    AlertKind.FEED_FAILING,
-)
 _TOLD_IN_HISTORY: Final = (
     AlertKind.RECOVERY_STUCK,
     AlertKind.HIT_UNDRAINED,
     AlertKind.UNKNOWN_EVENT,
     AlertKind.MEMBER_DROPPED,
 )
-_RANKS: Final[Mapping[str, int]] = {kind: rank for rank, kind in enumerate(_BY_URGENCY)}
 
 
 def _by_urgency(status: Status) -> list[AlertView]:
     deadlines = {group.name: next_deadline(group) for group in status.groups}
     return sorted(
         status.alerts,
-        key=lambda alert: (_RANKS.get(alert.kind, math.inf), deadlines.get(alert.group, math.inf)),
+        key=lambda alert: (rank_of(alert.kind), deadlines.get(alert.group, math.inf)),
     )
 
 

@@ -10,6 +10,7 @@ from forewarn_cli.output import styled
 from forewarn_cli.screens.screen import BAD, FAINT, GOOD, WARN, Cell, Screen
 from forewarn_cli.screens.words import in_natural_order, more, names_cell, relative, roughly
 from forewarn_contract.answers import EventView, GroupView
+from forewarn_contract.attention import failing_vms, needs_person
 from forewarn_contract.reasons import Reason
 from forewarn_contract.stages import Stage
 from forewarn_contract.wording import counted, listed
@@ -25,20 +26,6 @@ _STYLES: Final = {
     Stage.UNKNOWN: WARN,
     Stage.RIDDEN_OUT: FAINT,
 }
-_WAITS_THAT_NEED_A_PERSON: Final = (Reason.NEEDS_CONSENT, Reason.NEVER_FITS, Reason.BACKING_OFF)
-
-
-def failing_vms(event: EventView) -> list[str]:
-    return [
-        vm.name
-        for vm in event.vms
-        if vm.drain == Drain.FAILED or (vm.failures and vm.drain == Drain.RUNNING)
-    ]
-
-
-def is_troubled(event: EventView) -> bool:
-    forced = any(vm.forced for vm in event.vms)
-    return forced or bool(failing_vms(event)) or event.reason in _WAITS_THAT_NEED_A_PERSON
 
 
 def next_deadline(group: GroupView) -> float:
@@ -56,7 +43,7 @@ def gist(event: EventView) -> str:
         case Stage.ADMITTED:
             return "drained" if all(vm.drain == Drain.DONE for vm in event.vms) else "draining"
         case Stage.UNSLOTTED:
-            return "being evicted" if event.reason == Reason.PREEMPT else "forced"
+            return "being evicted" if event.type == EventType.PREEMPT else "forced"
     return event.stage.replace("_", " ")
 
 
@@ -71,7 +58,7 @@ def state(event: EventView, now: float) -> Text:
             why += (
                 f", forced {relative(event.last_moment, now) if event.last_moment > now else 'now'}"
             )
-        return styled(why, WARN if is_troubled(event) else "")
+        return styled(why, WARN if needs_person(event) else "")
     return styled(gist(event) + _detail(event), _STYLES.get(event.stage, ""))
 
 
@@ -86,7 +73,7 @@ def _detail(event: EventView) -> str:
         return f", {event.reason}"
     if event.stage is Stage.ADMITTED and 0 < len(pending) < len(event.vms):
         return f", waits for {listed(pending)}"
-    if event.stage is Stage.UNSLOTTED and event.reason != Reason.PREEMPT:
+    if event.stage is Stage.UNSLOTTED and event.type != EventType.PREEMPT:
         return " to drain, with no slot"
     return ", waits for Azure" if event.stage is Stage.APPROVED else ""
 

@@ -7,7 +7,7 @@ from typing import Final
 from rich.text import Text
 
 from forewarn_cli.output import styled
-from forewarn_cli.screens.events import failing_vms, state
+from forewarn_cli.screens.events import state
 from forewarn_cli.screens.history import (
     DAY,
     MIN_MESSAGE_CELLS,
@@ -19,6 +19,7 @@ from forewarn_cli.screens.history import (
 from forewarn_cli.screens.screen import FAINT, INDENT, STRONG, WARN, Cell, Screen
 from forewarn_cli.screens.words import in_natural_order, names_cell, relative, short_ids, utc
 from forewarn_contract.answers import EventView, EventVm, Explanation
+from forewarn_contract.attention import failing_vms, has_drain_failed
 from forewarn_contract.reasons import IN_THE_QUEUE, Reason
 from forewarn_contract.records import Record
 from forewarn_contract.stages import Stage
@@ -71,7 +72,8 @@ def _facts(event: EventView, now: float) -> Iterator[list[Cell]]:
 
 
 def _standing(event: EventView, vm: EventVm) -> str:
-    words = [_DRAIN_WORDS.get(vm.drain, vm.drain) if vm.reported else "has not reported it"]
+    drain = Drain.FAILED if has_drain_failed(vm.drain, vm.failures) else vm.drain
+    words = [_DRAIN_WORDS.get(drain, drain) if vm.reported else "has not reported it"]
     if event.stage is Stage.RECOVERING:
         words = ["past the event"]
     words += ["forced"] if vm.forced else []

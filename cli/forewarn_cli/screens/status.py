@@ -5,10 +5,11 @@ from typing import Final
 
 from forewarn_cli.output import styled
 from forewarn_cli.screens.attention import write_attention
-from forewarn_cli.screens.events import HEADINGS, event_row, is_troubled, more_row, next_deadline
+from forewarn_cli.screens.events import HEADINGS, event_row, more_row, next_deadline
 from forewarn_cli.screens.screen import FAINT, INDENT, STRONG, WARN, Cell, Screen
 from forewarn_cli.screens.words import in_natural_order, more, relative, short_ids, utc
 from forewarn_contract.answers import EventView, GroupView, Status, UnavailableVm
+from forewarn_contract.attention import needs_person
 from forewarn_contract.reasons import Cause
 from forewarn_contract.stages import Stage
 from forewarn_contract.wording import counted, listed
@@ -138,7 +139,7 @@ def _sections(events: Sequence[EventView]) -> list[list[EventView]]:
     """Under way, queued, kept back and ridden out. None can crowd another off the screen."""
     sections: list[list[EventView]] = [[], [], [], []]
     under_way, queued, kept_back, ridden_out = sections
-    for event in sorted(events, key=lambda event: not is_troubled(event)):
+    for event in sorted(events, key=lambda event: not needs_person(event)):
         if event.stage is Stage.RIDDEN_OUT:
             ridden_out.append(event)
         elif event.stage in (Stage.WAITING, Stage.UNKNOWN):

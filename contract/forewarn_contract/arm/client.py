@@ -1,4 +1,4 @@
-"""Azure Resource Manager: compute resource ids, the SDK client that reaches it, and its errors."""
+"""The SDK client that reaches Azure Resource Manager, and its errors."""
 
 import re
 from collections.abc import Iterator

@@ -47,7 +47,7 @@ STEPS: Final = (
     Step.JOURNAL_GAP,
 )
 
-_OUTCOME_BY_REASON: Final = {
+_FATE_BY_REASON: Final = {
     AgentReason.HIT_DRAINED: Fate.DRAINED,
     AgentReason.HIT_UNDRAINED: Fate.UNDRAINED,
     "ridden_out": Fate.RIDDEN_OUT,
@@ -74,7 +74,7 @@ class Episode:
     forced_at: Moment | None = None
     failures: list[Moment] = field(default_factory=list)
     # How the event found the VM, once it has struck.
-    outcome: Fate | None = None
+    fate: Fate | None = None
     struck_at: Moment | None = None
     # In order, and never overlapping.
     spans: list[Span] = field(default_factory=list)
@@ -202,15 +202,15 @@ class _Story:
                 episode.failures.append(record.time)
             case Step.APPROVED:
                 episode.approved_at = record.time
-        if episode.outcome is None and (outcome := self._outcome_of(record)):
-            episode.outcome, episode.struck_at = outcome, record.time
+        if episode.fate is None and (fate := self._fate_of(record)):
+            episode.fate, episode.struck_at = fate, record.time
 
-    def _outcome_of(self, record: Record) -> Fate | None:
+    def _fate_of(self, record: Record) -> Fate | None:
         if record.step == Step.CLOSED:
             # The VM was deleted before it could say how the event found it.
             return Fate.DRAINED if self.episode.part is Part.DRAINED else Fate.UNDRAINED
         if record.step in (Step.STARTED, Step.GONE):
-            return _OUTCOME_BY_REASON.get(record.reason)
+            return _FATE_BY_REASON.get(record.reason)
         return None
 
     def _part_after(self, record: Record) -> Part | None:
@@ -227,8 +227,8 @@ class _Story:
                 return Part.DRAINED
             case Step.GIVEN_BACK if part in (Part.DRAIN, Part.DRAINED):
                 return Part.RECOVERY
-            case Step.STARTED if record.reason in _OUTCOME_BY_REASON:
-                rides = _OUTCOME_BY_REASON[record.reason] is Fate.RIDDEN_OUT
+            case Step.STARTED if record.reason in _FATE_BY_REASON:
+                rides = _FATE_BY_REASON[record.reason] is Fate.RIDDEN_OUT
                 return Part.RIDDEN_OUT if rides else Part.IMPACT
             case Step.GONE:
                 return Part.RECOVERY if self._owes_recovery else None

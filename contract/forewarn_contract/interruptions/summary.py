@@ -33,6 +33,7 @@ class Period(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Tally:
     name: str
+    interruptions: int
     drained: int
     undrained: int
     ridden_out: int
@@ -78,8 +79,7 @@ class Summary:
 
 
 def summarise(episodes: Sequence[Episode], period: Period) -> Summary:
-    total = _tally("", episodes, period)
-    interruptions = total.drained + total.undrained
+    total = tally("", episodes, period)
     groups = _tallies(episodes, period, lambda episode: episode.group)
     outages = list(_outages(episodes))
     bucket_s = _bucket_length_s(period)
@@ -87,7 +87,7 @@ def summarise(episodes: Sequence[Episode], period: Period) -> Summary:
         since=period.start,
         until=period.end,
         total=total,
-        drained_share=total.drained / interruptions if interruptions else None,
+        drained_share=total.drained / total.interruptions if total.interruptions else None,
         vms_still_out=sum(outage.start < period.end < outage.end for outage in outages),
         bucket_s=bucket_s,
         buckets=tuple(_buckets(episodes, outages, period, bucket_s)),
@@ -117,19 +117,22 @@ def _outages(episodes: Iterable[Episode]) -> Iterator[Period]:
         yield from merged
 
 
-def _struck(episodes: Iterable[Episode], period: Period, outcome: Fate) -> int:
-    return sum(each.outcome is outcome and period.holds(each.struck_at) for each in episodes)
+def _struck(episodes: Iterable[Episode], period: Period, fate: Fate) -> int:
+    return sum(each.fate is fate and period.holds(each.struck_at) for each in episodes)
 
 
 def _minutes(outages: Iterable[Period], period: Period) -> float:
     return sum(map(period.overlap_s, outages)) / 60
 
 
-def _tally(name: str, episodes: Sequence[Episode], period: Period) -> Tally:
+def tally(name: str, episodes: Sequence[Episode], period: Period) -> Tally:
+    drained = _struck(episodes, period, Fate.DRAINED)
+    undrained = _struck(episodes, period, Fate.UNDRAINED)
     return Tally(
         name=name,
-        drained=_struck(episodes, period, Fate.DRAINED),
-        undrained=_struck(episodes, period, Fate.UNDRAINED),
+        interruptions=drained + undrained,
+        drained=drained,
+        undrained=undrained,
         ridden_out=_struck(episodes, period, Fate.RIDDEN_OUT),
         forced_drains=sum(period.holds(each.forced_at) for each in episodes),
         failed_drains=sum(period.holds(time) for each in episodes for time in each.failures),
@@ -144,8 +147,8 @@ def _tallies(
     by_name: defaultdict[str, list[Episode]] = defaultdict(list)
     for episode in episodes:
         by_name[name_of(episode)].append(episode)
-    tallies = (_tally(name, own, period) for name, own in by_name.items())
-    touched = (each for each in tallies if each != _tally(each.name, (), period))
+    tallies = (tally(name, own, period) for name, own in by_name.items())
+    touched = (each for each in tallies if each != tally(each.name, (), period))
     return sorted(touched, key=lambda each: (-each.undrained, -each.vm_minutes_out, each.name))
 
 
@@ -179,6 +182,6 @@ def _latest_misses(episodes: Iterable[Episode], period: Period) -> list[Miss]:
             event_type=each.event_type,
         )
         for each in episodes
-        if each.outcome is Fate.UNDRAINED and (time := each.struck_at) and period.holds(time)
+        if each.fate is Fate.UNDRAINED and (time := each.struck_at) and period.holds(time)
     )
     return sorted(misses, key=lambda miss: -miss.time)[:MAX_MISSES_LISTED]

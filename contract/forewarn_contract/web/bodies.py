@@ -1,4 +1,4 @@
-"""Reading a request's body within the limits."""
+"""Reading a request's body and query within the limits."""
 
 import json
 from typing import Annotated, Any, TypeVar
@@ -7,9 +7,11 @@ from fastapi import Depends, Query, Request
 from pydantic import TypeAdapter, ValidationError
 
 from forewarn_contract.refusals import BadInput, TooLarge
+from forewarn_contract.requests import MAX_FILTER_CHARS
 from forewarn_protocol.limits import MAX_NESTING_LEVELS, MAX_REQUEST_BYTES
 
 T = TypeVar("T")
+NameInQuery = Annotated[str, Query(min_length=1, max_length=MAX_FILTER_CHARS)]
 
 
 async def read_json(request: Request) -> Any:
@@ -62,6 +64,3 @@ def json_body(kind: type[T]) -> Any:
         return validate(adapter, await read_json(request))
 
     return Depends(read)
-
-
-NameInQuery = Annotated[str, Query(min_length=1, max_length=256)]

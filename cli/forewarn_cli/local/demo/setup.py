@@ -14,7 +14,7 @@ from forewarn_agent.adapters.hooks import program_of, trust_problem
 from forewarn_agent.config.loading import Command, load_config
 from forewarn_agent.errors import ConfigError
 from forewarn_agent.system import system
-from forewarn_cli.failures import BadInput
+from forewarn_cli.failures import UsageError
 from forewarn_cli.output import stderr, styled
 from forewarn_cli.policy_file import read_policy
 from forewarn_contract.policy.document import parse_policy
@@ -82,13 +82,13 @@ def _with_hooks(setup: Setup, file: Path) -> Setup:
     try:
         config = load_config(file)
     except ConfigError as error:
-        raise BadInput(str(error)) from None
+        raise UsageError(str(error)) from None
     for hook, command in config.hooks.items():
         program = program_of(command)
         if program is None:
-            raise BadInput(f"{file}: the program of hooks.{hook} is not on this machine.")
+            raise UsageError(f"{file}: the program of hooks.{hook} is not on this machine.")
         if problem := trust_problem(command, program) or system.launch_problem(program):
-            raise BadInput(f"{file}: an agent would refuse hooks.{hook}, since {problem}")
+            raise UsageError(f"{file}: an agent would refuse hooks.{hook}, since {problem}")
     return replace(
         setup,
         hooks=config.hooks,

@@ -1,7 +1,7 @@
 """What the stored history shows once the story is over."""
 
-from collections import Counter
-from statistics import mean
+import math
+from collections.abc import Iterable
 
 from rich.console import Console
 from rich.text import Text
@@ -10,7 +10,8 @@ from forewarn_cli.local.demo.acts import Act
 from forewarn_cli.local.demo.narrator import hanging
 from forewarn_cli.local.demo.trails import Trail, span, trails_of
 from forewarn_cli.output import styled
-from forewarn_contract.interruptions.episodes import Fate, episodes_of
+from forewarn_contract.interruptions.episodes import episodes_of
+from forewarn_contract.interruptions.summary import Period, Tally, tally
 from forewarn_contract.records import Record
 from forewarn_contract.wording import counted, listed
 from forewarn_protocol.steps import Step
@@ -41,7 +42,11 @@ def summarise(
         head = Text.assemble("    ", mark, f"  {name:<13}  ")
         console.print(hanging(console, head, styled(finding or instead)), soft_wrap=True)
     console.print()
-    console.print(styled(_tally(records), "bold"), soft_wrap=not console.is_terminal)
+    total = _tally(records)
+    verdict = (
+        f"{total.drained} of {counted(total.interruptions, 'interruption')} found the VM drained."
+    )
+    console.print(styled(verdict, "bold"), soft_wrap=not console.is_terminal)
     return happened
 
 
@@ -63,12 +68,11 @@ def _recovery(trails: list[Trail]) -> tuple[str | None, str]:
         return None, "no VM was drained"
     if still_out := [each.vm for each in drained if not each.has(Step.RECOVERED)]:
         return None, f"{listed(still_out)} did not come back"
-    took_s = mean(each.between(Step.DRAIN_STARTED, Step.RECOVERED) for each in drained)
+    out = _tally(record for each in drained for record in each.records)
+    took_s = 60 * out.vm_minutes_out / len(drained)
     vms = counted(len({each.vm for each in drained}), "VM")
     return f"{vms} came back into service, after {span(took_s)} on average", ""
 
 
-def _tally(records: list[Record]) -> str:
-    outcomes = Counter(episode.outcome for episode in episodes_of(records, 0, ()))
-    hits = outcomes[Fate.DRAINED] + outcomes[Fate.UNDRAINED]
-    return f"{outcomes[Fate.DRAINED]} of {counted(hits, 'interruption')} found the VM drained."
+def _tally(records: Iterable[Record]) -> Tally:
+    return tally("", episodes_of(records, 0, ()), Period(0, math.inf))

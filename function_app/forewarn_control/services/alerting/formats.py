@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Mapping
 from typing import Any, Final
 
-from forewarn_contract.alerts import AlertKind
+from forewarn_contract.alerts import severity_of
 from forewarn_contract.wording import counted, listed
 from forewarn_control.core.pages import Page
 from forewarn_protocol.clock import iso_time
@@ -14,19 +14,10 @@ Body = dict[str, Any]
 TEST_KIND: Final = "test"
 PAGERDUTY_SUMMARY_CHARS: Final = 1024
 SLACK_TEXT_CHARS: Final = 3000
-# These mean that service is, or was, at risk. The rest give a person time to act.
-_ERRORS: Final = frozenset(
-    {
-        AlertKind.DRAIN_FAILED,
-        AlertKind.HIT_UNDRAINED,
-        AlertKind.RECOVERY_STUCK,
-        AlertKind.MEMBER_SILENT,
-    }
-)
 
 
 def _severity(page: Page) -> str:
-    return "info" if page.kind == TEST_KIND else "error" if page.kind in _ERRORS else "warning"
+    return "info" if page.kind == TEST_KIND else severity_of(page.kind)
 
 
 def _dedup_key(page: Page) -> str:

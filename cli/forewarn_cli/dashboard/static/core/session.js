@@ -1,5 +1,6 @@
-// Who is signed in. The control plane enforces roles; this only decides what is offered.
+// Who is signed in, and the limits on input. These only decide what is offered.
 
 export const session = { me: undefined };
 
+export const limits = () => session.me?.limits ?? {};
 export const isOperator = () => session.me?.roles.includes("Operator") ?? false;

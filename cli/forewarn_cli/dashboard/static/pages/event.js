@@ -4,7 +4,7 @@ import { seconds } from "../core/clock.js";
 import { h } from "../core/dom.js";
 import { counted, duration, label, listed } from "../core/format.js";
 import { approveButton } from "../parts/actions.js";
-import { needsPerson, stageBadge } from "../parts/events.js";
+import { stageBadge } from "../parts/events.js";
 import { messageOf, toneOf } from "../parts/records.js";
 import { STATUS_EVERY_S } from "../parts/status.js";
 import {
@@ -27,9 +27,8 @@ const VMS_PER_PAGE = 10;
 // The same step on several VMs within this time is told once.
 const SAME_STEP_S = 5;
 const DRAINS = new Map([
-  ["running", ["busy", "Draining"]],
-  ["failed", ["bad", "Drain failed"]],
-  ["done", ["busy", "Drained"]],
+  ["running", "Draining"],
+  ["done", "Drained"],
 ]);
 
 export const title = (params) => `Event ${params.id?.slice(0, 8) ?? ""}`;
@@ -80,7 +79,7 @@ export function view({ story: feed }) {
         event ? stageBadge(event) : badge("plain", "Over"),
       ],
       [groupLink(story.group), " · ", h("code", story.event_id)],
-      event && approveButton(event, needsPerson(event) ? "button.primary" : "button"),
+      event && approveButton(event, event.awaits_approval ? "button.primary" : "button"),
     ),
     h(
       "div.columns",
@@ -144,11 +143,15 @@ function factsPanel({ event, notBefore, firstSeen, steps }) {
   return panel({ title: "Details" }, h("dl.facts", facts.map(fact)));
 }
 
+function drainBadge({ drain, drain_failed, reported }) {
+  if (drain_failed) return badge("bad", "Drain failed");
+  if (drain === "none") return muted(reported ? "Not draining" : "Not reporting it");
+  return badge("busy", DRAINS.get(drain) ?? label(drain));
+}
+
 function vmsPanel(vms) {
   const state = (vm) => [
-    DRAINS.has(vm.drain)
-      ? badge(...DRAINS.get(vm.drain))
-      : muted(vm.reported ? "Not draining" : "Not reporting it"),
+    drainBadge(vm),
     vm.forced && badge("bad", "Forced"),
     vm.holds_slot && badge("plain", "Has a slot"),
     vm.failures > 0 && muted(counted(vm.failures, "failure")),

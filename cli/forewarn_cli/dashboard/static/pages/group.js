@@ -57,7 +57,7 @@ function only(name, answer) {
   return {
     ...answer,
     group,
-    alerts: status.graveFirst(answer.alerts.filter((alert) => alert.group === name)),
+    alerts: answer.alerts.filter((alert) => alert.group === name),
     leases: answer.leases.filter((lease) => lease.group === name),
     events: inOrder(group?.events ?? []),
     causes: new Map(group?.unavailable.map((vm) => [vm.vm_id, vm.cause])),

@@ -38,9 +38,8 @@ export const sources = () => ({
 
 /** Work that grows with the fleet is done once for each answer, and not at each redraw. */
 function prepare(answer) {
-  const alerts = status.graveFirst(answer.alerts);
   const alerted = new Map(
-    alerts.toReversed().map((alert) => [alert.group, status.alertTone(alert)]),
+    answer.alerts.toReversed().map((alert) => [alert.group, status.alertTone(alert)]),
   );
   const concern = (group) =>
     8 * alerted.has(group.name) +
@@ -51,7 +50,6 @@ function prepare(answer) {
   const total = (field) => answer.groups.reduce((sum, group) => sum + group[field], 0);
   return {
     ...answer,
-    alerts,
     alerted,
     events,
     groups: answer.groups.toSorted((a, b) => concern(b) - concern(a) || byName(a.name, b.name)),

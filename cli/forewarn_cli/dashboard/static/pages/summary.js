@@ -24,7 +24,6 @@ const GROUPS_PER_PAGE = 10;
 
 const minutes = (value) => number(value, value < 100 ? 1 : 0);
 const dayAndTime = (time) => `${day(time)} ${hourAndMinute(time)}`;
-const interruptions = (tally) => tally.drained + tally.undrained;
 
 export const title = () => "Summary";
 
@@ -72,7 +71,7 @@ function report(summary) {
 }
 
 function figures({ total, vms_still_out }) {
-  const all = interruptions(total);
+  const all = total.interruptions;
   return stats(
     all
       ? [
@@ -146,7 +145,7 @@ function tallies(subject, draw, rows) {
   const count = (field, tone) => (tally) =>
     tally[field] ? h("span", { class: tone }, number(tally[field])) : muted("0");
   const share = (tally) =>
-    interruptions(tally) ? percent(tally.drained, interruptions(tally)) : muted("–");
+    tally.interruptions ? percent(tally.drained, tally.interruptions) : muted("–");
   const columns = [
     [subject, (tally) => draw(tally.name), "prose"],
     ["Found drained", share, "figure even"],

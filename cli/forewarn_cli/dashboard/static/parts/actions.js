@@ -4,7 +4,7 @@ import { post } from "../core/api.js";
 import { seconds } from "../core/clock.js";
 import { h, patch } from "../core/dom.js";
 import { DAY, HOUR, counted, listed, moment } from "../core/format.js";
-import { isOperator } from "../core/session.js";
+import { isOperator, limits } from "../core/session.js";
 import { banner, options, withCode } from "./widgets.js";
 
 const HOLD_LENGTHS = [
@@ -16,11 +16,8 @@ const HOLD_LENGTHS = [
   [7 * DAY, "7 days"],
   [30 * DAY, "30 days"],
 ];
-const MAX_NAME_CHARS = 256;
-const MAX_REASON_CHARS = 500;
-const APPROVABLE_STAGES = ["waiting", "admitted", "unslotted"];
-const NEVER_APPROVED_TYPES = ["Maintenance", "Preempt"];
 
+const holdLengths = () => HOLD_LENGTHS.filter(([length]) => length <= limits().hold_s);
 const vmsOf = (event) => listed(event.vms.map((vm) => vm.name));
 
 export function holdButton(group = "") {
@@ -32,9 +29,12 @@ export function holdButton(group = "") {
         "p",
         "No Platform event is brought forward while the hold is on. Azure still starts each at its NotBefore.",
       ),
-      field("Group, or a glob such as prod/*", textBox("group", group, MAX_NAME_CHARS, !group)),
-      field("For", h("select", { name: "for_s", value: 2 * HOUR }, options(HOLD_LENGTHS))),
-      field("Reason", textBox("reason", "", MAX_REASON_CHARS, Boolean(group))),
+      field(
+        "Group, or a glob such as prod/*",
+        textBox("group", group, limits().filter_chars, !group),
+      ),
+      field("For", h("select", { name: "for_s", value: 2 * HOUR }, options(holdLengths()))),
+      field("Reason", textBox("reason", "", limits().reason_chars, Boolean(group))),
     ],
     act: async (form) => holdOutcome(await post("hold", { ...form, for_s: Number(form.for_s) })),
   }));
@@ -76,9 +76,7 @@ export function releaseButton(hold) {
 }
 
 export function approveButton(event, selector) {
-  if (!APPROVABLE_STAGES.includes(event.stage) || NEVER_APPROVED_TYPES.includes(event.type)) {
-    return null;
-  }
+  if (!event.approvable) return null;
   const subject = `the ${event.type} of ${vmsOf(event)}`;
   return offer(selector, "Approve…", `Approve ${subject}`, () => ({
     title: `Approve ${subject}?`,

@@ -40,8 +40,7 @@ export const vmNames = (event) =>
   );
 export const isWaiting = (event) => event.stage === "waiting";
 export const isUnderWay = (event) => !NOT_UNDER_WAY.includes(event.stage);
-export const needsPerson = (event) => ["needs_consent", "last_serving"].includes(event.reason);
-const hasFailed = (event) => event.vms.some((vm) => vm.drain === "failed");
+const hasFailed = (event) => event.vms.some((vm) => vm.drain_failed);
 
 export function stageBadge(event) {
   const { stage, vms } = event;
@@ -54,7 +53,7 @@ export function stageBadge(event) {
 export function inOrder(events) {
   const ranked = events.map((event) => ({
     event,
-    stage: hasFailed(event) ? -1 : STAGE_ORDER.indexOf(event.stage),
+    stage: event.needs_person ? -1 : STAGE_ORDER.indexOf(event.stage),
     due: seconds(event.last_moment) ?? Number.MAX_VALUE,
   }));
   return ranked.sort((a, b) => a.stage - b.stage || a.due - b.due).map(({ event }) => event);
@@ -81,7 +80,7 @@ function countdown(event) {
 
 function reason(event) {
   const place = event.queue_position && muted(` No. ${event.queue_position} in the queue.`);
-  const approve = needsPerson(event) && approveButton(event, "button.small");
+  const approve = event.awaits_approval && approveButton(event, "button.small");
   return h("div.with-action", h("span", withCode(event.message), place), approve);
 }
 

@@ -23,22 +23,11 @@ const ITEMS_PER_PAGE = 6;
 const WHOLE_FLEET = "*";
 // A larger budget is drawn as one bar.
 const MAX_SLOTS_DRAWN = 10;
-// Nothing has been harmed yet, or a person only has to decide.
-const MILD_ALERTS = [
-  "needs_person",
-  "approved_not_started",
-  "maintenance_overdue",
-  "unknown_event",
-];
 
 export const slotsUsed = (group) => group.members - group.available;
 export const isOverBudget = (group) => slotsUsed(group) > group.slots;
 export const isSick = (vm) => ["silent", "unhealthy"].includes(vm.cause);
-export const alertTone = (alert) => (MILD_ALERTS.includes(alert.kind) ? "warn" : "bad");
-
-export function graveFirst(alerts) {
-  return ["bad", "warn"].flatMap((tone) => alerts.filter((alert) => alertTone(alert) === tone));
-}
+export const alertTone = (alert) => (alert.severity === "error" ? "bad" : "warn");
 
 export function budgetMeter(group) {
   const used = slotsUsed(group);

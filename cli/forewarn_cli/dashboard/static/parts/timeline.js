@@ -119,9 +119,9 @@ function lane({ vm, vm_id, present, rows, episodes_left_out }, cause, scale) {
   );
 }
 
-function spansOf({ spans, outcome }) {
+function spansOf({ spans, fate }) {
   return spans.map(({ part, start, end }) => ({
-    part: part === "impact" && outcome === "undrained" ? "undrained" : part,
+    part: part === "impact" && fate === "undrained" ? "undrained" : part,
     start: seconds(start),
     end: seconds(end) ?? Math.max(now(), seconds(start)),
   }));
@@ -168,19 +168,19 @@ function episode(data, next, scale) {
 }
 
 /** The one part that stands for an episode too short to show them all. */
-function gist({ outcome }, spans) {
-  return outcome === "drained" ? "impact" : (outcome ?? spans.at(-1).part);
+function gist({ fate }, spans) {
+  return fate === "drained" ? "impact" : (fate ?? spans.at(-1).part);
 }
 
-function isPending({ outcome, spans }) {
-  return outcome === null && spans.at(-1).end === null;
+function isPending({ fate, spans }) {
+  return fate === null && spans.at(-1).end === null;
 }
 
-function remark({ forced_at, failures, outcome, struck_at, not_before }, scale) {
+function remark({ forced_at, failures, fate, struck_at, not_before }, scale) {
   const remarks = [
     forced_at && "forced",
     failures.length > 0 && "drain failed",
-    outcome === "undrained" && "undrained",
+    fate === "undrained" && "undrained",
   ].filter(Boolean);
   if (remarks.length) return h("span.bad", ` · ${remarks.join(", ")}`);
   // Where NotBefore is out of view, words say how far ahead of it the event came.

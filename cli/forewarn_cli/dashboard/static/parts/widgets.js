@@ -4,9 +4,9 @@ import { iso } from "../core/clock.js";
 import { h } from "../core/dom.js";
 import { moment, number, relative } from "../core/format.js";
 import { current, href, setParams } from "../core/route.js";
+import { limits } from "../core/session.js";
 
 const TYPING_PAUSE_MS = 250;
-const MAX_FILTER_CHARS = 256;
 
 export const badge = (tone, text) => h("span.badge", { class: tone }, text);
 export const muted = (...text) => h("span.muted", text);
@@ -126,7 +126,7 @@ export function filterBox(param, name, resets, placeholder = name) {
     type: "search",
     "aria-label": name,
     placeholder,
-    maxlength: MAX_FILTER_CHARS,
+    maxlength: limits().filter_chars,
     spellcheck: "false",
     value: current().params[param] ?? "",
     oninput,
