@@ -29,7 +29,15 @@ def summary_of(steps):
     played = [(act, [feed.schedule(0, cue.type, cue.vms) for cue in act.cues]) for act in ACTS]
     blank = Record(time=0, step="", reason="", message="", actor="", policy_version=0)
     records = [
-        replace(blank, time=time, step=step, vm=vm, event_id=event.id, not_before=event.not_before)
+        replace(
+            blank,
+            time=time,
+            step=step,
+            vm=vm,
+            vm_id=vm,
+            event_id=event.id,
+            not_before=event.not_before,
+        )
         for event in feed.events.values()
         for vm in event.resources
         for step, time in steps[event.type, vm].items()

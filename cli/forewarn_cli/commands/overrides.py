@@ -44,9 +44,10 @@ def hold(
     from forewarn_cli.screens.holds import write_hold
     from forewarn_cli.screens.status import NAMING_HINT
     from forewarn_contract.answers import HoldPlaced
+    from forewarn_contract.requests import MAX_HOLD_S
 
     for_s = read_duration(duration, "--for")
-    if for_s > MAX_HOLD_DAYS * 86400:
+    if for_s > MAX_HOLD_S:
         raise UsageError(f"--for may be {MAX_HOLD_DAYS}d at most. For longer, use a blackout.")
     if not reason.strip():
         raise UsageError("--reason is empty. Say why, for whoever finds the hold.")

@@ -1,11 +1,11 @@
 """A group's episodes laid out in lanes, one for each VM. Pure."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final
 
+from forewarn_cli.screens.words import natural_key
 from forewarn_contract.interruptions.episodes import OUT_OF_SERVICE, Episode
 from forewarn_contract.interruptions.summary import Period
 from forewarn_contract.moment import Moment
@@ -89,7 +89,7 @@ def lay_out(
         if episode.end(now) >= window.start:
             by_vm[episode.vm_id].append(episode)
             names.setdefault(episode.vm_id, episode.vm)
-    ranked = sorted(names, key=lambda vm_id: (_calm(by_vm[vm_id]), _natural(names[vm_id])))
+    ranked = sorted(names, key=lambda vm_id: (_calm(by_vm[vm_id]), natural_key(names[vm_id])))
     page = min(page, max(0, len(ranked) - 1) // LANES_PER_PAGE)
     shown = ranked[page * LANES_PER_PAGE :][:LANES_PER_PAGE]
     lanes = (
@@ -101,7 +101,7 @@ def lay_out(
             episodes_left_out=max(0, len(by_vm[vm_id]) - MAX_EPISODES_PER_LANE),
         )
         # By name within the page, so that a small group's lanes never change places.
-        for vm_id in sorted(shown, key=lambda vm_id: (_natural(names[vm_id]), vm_id))
+        for vm_id in sorted(shown, key=lambda vm_id: (natural_key(names[vm_id]), vm_id))
     )
     return Timeline(
         start=window.start,
@@ -117,12 +117,6 @@ def _calm(episodes: Sequence[Episode]) -> tuple[bool, bool, bool]:
     """Sorts out of service first, then with an open event, then with a past one, then quiet."""
     parts = {each.part for each in episodes} - {None}
     return parts.isdisjoint(OUT_OF_SERVICE), not parts, not episodes
-
-
-def _natural(name: str) -> list[str | int]:
-    """Sorts web_2 before web_10."""
-    pieces = re.split(r"([0-9]+)", name.lower())
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
 
 
 def _rows(episodes: Sequence[Episode], now: float) -> tuple[tuple[Episode, ...], ...]:

@@ -37,9 +37,13 @@ def more(kinds: Sequence[str]) -> str:
     return f"and {len(kinds)} more: {', '.join(f'{count} {kind}' for kind, count in counts)}"
 
 
+def natural_key(name: str) -> str:
+    """Sorts `web_2` before `web_10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name.lower())
+
+
 def in_natural_order(names: Iterable[str]) -> list[str]:
-    """`web_2` before `web_10`."""
-    return sorted(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(12), name))
+    return sorted(names, key=natural_key)
 
 
 def names_cell(screen: Screen, names: Sequence[str]) -> str:
