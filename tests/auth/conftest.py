@@ -1,19 +1,10 @@
-import time
-
 import pytest
 
 from forewarn_sim.azure.serving import Authority
 from tests.rigs.http.directory import Directories
 from tests.rigs.http.fake_azure.arm import FakeArm
 from tests.rigs.http.fake_azure.entra import FakeEntra
-
-
-class Clock:
-    def __init__(self):
-        self.now = time.time()
-
-    def __call__(self):
-        return self.now
+from tests.rigs.plane.world import Clock
 
 
 @pytest.fixture

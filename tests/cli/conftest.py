@@ -1,10 +1,9 @@
 import os
 import time
-from types import SimpleNamespace
 
 import pytest
 
-from tests.rigs.http.api import serving
+from tests.rigs.http.api import Served
 from tests.rigs.http.cli import Cli
 from tests.rigs.plane.world import World
 
@@ -19,10 +18,9 @@ def plain_environment(monkeypatch):
 
 
 @pytest.fixture
-def world(monkeypatch):
+def world():
     # `--since` counts back from this machine's clock.
-    monkeypatch.setattr("tests.rigs.plane.world.NOON", time.time() - 3600)
-    return World()
+    return World(now=time.time() - 3600)
 
 
 class CurrentPlane:
@@ -37,7 +35,7 @@ class CurrentPlane:
 @pytest.fixture(scope="module")
 def served():
     current = CurrentPlane()
-    with serving(SimpleNamespace(plane=current)) as api:
+    with Served(current) as api:
         yield current, api.url
 
 

@@ -7,11 +7,10 @@ import pytest
 
 from forewarn_cli.client.control import ControlClient
 from forewarn_control.identity.entra import EntraGate
-from forewarn_control.identity.local import LocalGate
 from forewarn_sim.azure.serving import Authority, LoopbackServer, Response
-from tests.rigs.http.api import Api
+from tests.rigs.http.api import Served
 from tests.rigs.http.cli import HOSTILE, Cli
-from tests.rigs.http.fake_azure.az import install_az
+from tests.rigs.http.fake_azure.az import FakeAz
 from tests.rigs.http.fake_azure.entra import FakeEntra
 
 HOLD = ("hold", "*", "--for", "1h", "--reason", "Test")
@@ -42,26 +41,17 @@ def az(tmp_path, monkeypatch, authority, entra):
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(authority.ca_file))
     monkeypatch.setenv("FOREWARN_AUDIENCE", entra.audience)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    return install_az(tmp_path, monkeypatch, entra.token("p", user="on-call", roles=["Operator"]))
+    az = FakeAz(tmp_path, monkeypatch)
+    az.gives(entra.token("p", user="on-call", roles=["Operator"]))
+    return az
 
 
 @pytest.fixture
-def remote(cli, world, authority, entra, monkeypatch):
+def remote(world, authority, entra):
     """The control plane as it is deployed: behind TLS, and checking tokens."""
     world.scale_set(2)
     gate = EntraGate(entra.url, entra.tenant_id, entra.client_id)
-    monkeypatch.setattr(LocalGate, "identify", staticmethod(gate.identify))
-
-    def forward(request):
-        headers = {
-            name: request.headers[name] for name in request.headers if name.lower() != "host"
-        }
-        reply = api.request(
-            request.method, request.path, params=request.query, headers=headers, data=request.body
-        )
-        return Response.json(reply.json(), reply.status_code)
-
-    with Api(cli.url) as api, LoopbackServer(forward, tls=authority) as server:
+    with Served(world.plane, gate, tls=authority) as server:
         yield Cli(server.url)
 
 

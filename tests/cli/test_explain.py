@@ -1,5 +1,5 @@
 from tests.rigs.http.cli import flat
-from tests.rigs.plane.stories import announce, busy_fleet, note
+from tests.rigs.plane.stories import announce, busy_fleet
 
 
 def test_it_names_the_vms_and_events_that_use_the_budget(cli, world):
@@ -36,7 +36,7 @@ def test_the_story_joins_vms_that_move_together_and_shows_the_slow_one(cli, worl
     event = announce(world, "Reboot", *vms)
     for vm, pause_s in zip(vms, (0, 0, 60), strict=True):
         world.now += pause_s
-        note(vm, event, "drained")
+        vm.note(event, "drained")
         vm.drain(event)
     for vm in vms:
         vm.recover()

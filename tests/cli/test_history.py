@@ -11,7 +11,7 @@ from forewarn_cli.times import read_time
 from forewarn_contract.refusals import Unavailable
 from forewarn_control.services.queries.history import search_history
 from tests.rigs.http.cli import HOSTILE, flat
-from tests.rigs.plane.stories import announce, busy_fleet, note
+from tests.rigs.plane.stories import announce, busy_fleet
 
 DAY_S = 86400
 
@@ -30,7 +30,7 @@ def numbered(world, monkeypatch):
     monkeypatch.setattr(history, "PAGE_RECORDS", 3)
     [vm] = world.scale_set(1)
     for number in range(7):
-        note(vm, None, "seen", message=str(number))
+        vm.note(None, "seen", message=str(number))
     return list("0123456")
 
 
@@ -104,7 +104,7 @@ def test_it_looks_back_a_week_unless_told_otherwise(cli, world):
     event = world.event("Reboot", vm)
     for days in (40, 30, 8, 6):
         world.now = today - days * DAY_S
-        note(vm, event, "seen", message=str(days))
+        vm.note(event, "seen", message=str(days))
     assert messages(cli, "--step", "seen") == ["6"]
     assert messages(cli, "--step", "seen", "--since", "31d") == ["30", "8", "6"]
     assert messages(cli, "--step", "seen", "--until", "25d") == ["30"]
@@ -167,14 +167,14 @@ def test_a_misspelt_step_is_refused_even_beside_a_good_one(offline, output):
     ],
 )
 def test_no_cell_of_the_csv_is_a_formula(cli, world, message, cell):
-    note(world.vm("db"), None, "seen", message=message)
+    world.vm("db").note(None, "seen", message=message)
     [row] = csv.DictReader(io.StringIO(cli.out("history", "--csv")))
     assert row["message"] == cell
 
 
 def test_a_hooks_output_stays_text_and_is_exact_in_json(cli, world):
     output = f"\x1b[31mfailed\x1b[0m\r\n{HOSTILE}"
-    note(world.vm("db"), None, "notify_failed", message=output)
+    world.vm("db").note(None, "notify_failed", message=output)
     piped, screen = cli.out("history"), cli.out("history", columns=100)
     for text in (piped, screen, cli.out("history", "--csv")):
         assert not set(text) & set("\x1b\x07\x9b\u202e")

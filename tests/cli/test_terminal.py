@@ -14,7 +14,7 @@ import pytest
 from forewarn_contract.refusals import Unavailable
 from forewarn_control.http import operators
 from tests.rigs.http.cli import FOREWARN
-from tests.rigs.plane.stories import busy_fleet, note
+from tests.rigs.plane.stories import busy_fleet
 from tests.rigs.processes.waiting import eventually
 
 COLOUR = re.compile(r"\x1b\[(?:\d+;)*3[1-7]m")
@@ -82,7 +82,7 @@ def test_watch_follows_the_fleet_and_outlasts_an_outage(cli, world, monkeypatch,
 
 
 def test_history_goes_through_the_pager_on_a_terminal(cli, world):
-    note(world.vm("db"), None, "drain_failed")
+    world.vm("db").note(None, "drain_failed")
     with on_terminal(cli, "history", PAGER="sed s/^/paged:/") as terminal:
         assert terminal.exit_code() == 0
         assert re.search(r"^paged:.*drain_failed", terminal.read(), re.MULTILINE)
@@ -93,7 +93,7 @@ def test_history_goes_through_the_pager_on_a_terminal(cli, world):
 def test_a_pager_that_leaves_early_or_is_missing_is_no_failure(cli, world, pager):
     vm = world.vm("db")
     for _ in range(60):
-        note(vm, None, "seen", message="word " * 400)
+        vm.note(None, "seen", message="word " * 400)
     with on_terminal(cli, "history", PAGER=pager) as terminal:
         assert terminal.exit_code() == 0
         assert ("word" in terminal.read()) == (pager != "true")

@@ -4,11 +4,11 @@ from dataclasses import asdict
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from forewarn_control.storage.backends.sqlite import SqliteStore
 from forewarn_control.storage.model import EVERYTHING, StoreError, Table
 from forewarn_protocol.limits import MAX_REQUEST_BYTES
 from forewarn_protocol.sync import SYNC_PATH, EventReport
-from tests.rigs.http.api import serving
+from tests.rigs.http.api import Served
+from tests.rigs.plane.faults import FaultyStore
 from tests.rigs.plane.world import World
 
 
@@ -19,7 +19,7 @@ def world():
 
 @pytest.fixture
 def api(world):
-    with serving(world) as api:
+    with Served(world.plane) as api:
         yield api
 
 
@@ -103,12 +103,10 @@ def test_one_rejected_journal_entry_does_not_block_the_rest(world, api, field, v
 
 
 def test_a_storage_fault_is_503():
-    class Failing(SqliteStore):
-        def get(self, *_):
-            raise StoreError("the disk is on fire")
-
-    world = World(store=Failing(":memory:"))
-    with serving(world) as api:
+    store = FaultyStore()
+    store.read_error = StoreError("the disk is on fire")
+    world = World(store=store)
+    with Served(world.plane) as api:
         response = api.post(SYNC_PATH, json=sync_of(world))
     assert (response.status_code, response.json()["reason"]) == (503, "storage_failed")
 

@@ -7,7 +7,7 @@ import pytest
 
 from forewarn_protocol.limits import MAX_EVENTS_PER_PICTURE, MAX_NAME_CHARS, MAX_VMS_PER_EVENT
 from forewarn_protocol.sync import SYNC_PATH, EventReport
-from tests.rigs.http.api import serving
+from tests.rigs.http.api import Served
 from tests.rigs.plane.world import World
 
 WIDE = "\U0001f525"
@@ -58,7 +58,7 @@ def test_the_group_and_every_view_outlast(events_of):
     events = events_of(world, odd)
     request = odd.request(events=tuple(EventReport(event=event) for event in events))
     world.now += 1
-    with serving(world) as api:
+    with Served(world.plane) as api:
         assert api.post(SYNC_PATH, data=json.dumps(asdict(request))).status_code == 200
         assert peer.report(world.event("Terminate", peer)).admission
         world.sweep()

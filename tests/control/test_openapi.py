@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.rigs.http.api import serving
+from tests.rigs.http.api import Served
 from tests.rigs.plane.world import World
 
 CHECKS = (
@@ -20,7 +20,7 @@ def test_no_generated_request_gets_a_server_error_or_an_undocumented_answer(tmp_
     a, b, _ = world.scale_set(3)
     a.drain(world.event("Reboot", a))
     b.report(world.maintenance(b))
-    with serving(world) as api:
+    with Served(world.plane) as api:
         run = subprocess.run(
             [
                 *(Path(sys.executable).with_name("schemathesis"), "run"),

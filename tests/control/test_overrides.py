@@ -9,7 +9,7 @@ from forewarn_control.services.queries.explain import explain_event
 from forewarn_control.services.queries.status import hold_effect
 from forewarn_control.storage.model import Conflict
 from forewarn_protocol.sync import Drain, Phase, Relay
-from tests.rigs.plane.faults import Meddling, failing
+from tests.rigs.plane.faults import FaultyStore, failing
 from tests.rigs.plane.world import World
 
 
@@ -63,7 +63,7 @@ def test_a_hold_lists_the_events_that_it_cannot_stop():
 
 
 def test_a_pass_that_began_before_a_hold_approves_nothing_once_the_hold_has_returned():
-    store = Meddling()
+    store = FaultyStore()
     world = World(store=store)
     a, _ = world.scale_set(2)
     event = world.event("Reboot", a, due_in=86400)
@@ -91,7 +91,7 @@ def test_a_pass_that_began_before_a_hold_approves_nothing_once_the_hold_has_retu
     ids=["hold", "approve", "force", "for-vm", "forget"],
 )
 def test_a_commit_that_comes_back_as_a_conflict_is_recorded_once(command, step, transaction):
-    store = Meddling()
+    store = FaultyStore()
     world = World(store=store)
     a, _ = world.scale_set(2)
     event = world.event("Reboot", a)

@@ -11,7 +11,7 @@ from forewarn_control.services.sync import handle_sync
 from forewarn_control.storage.model import Conflict, Put, Span, StoreError, Table
 from forewarn_control.storage.rows.groups import MEMBER, partition_of
 from forewarn_protocol.sync import EventReport, Mark
-from tests.rigs.plane.faults import Meddling, failing
+from tests.rigs.plane.faults import FaultyStore, failing
 from tests.rigs.plane.world import CALLER, World
 
 FAULTS = pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_news_that_missed_a_pass_is_called_back_for_promptly():
 
 
 def test_a_report_that_commits_after_a_later_pass_has_read_is_called_back_for_promptly():
-    store = Meddling()
+    store = FaultyStore()
     world = World(store=store)
     a, b, _ = world.scale_set(3)
 
@@ -92,7 +92,7 @@ def test_an_entry_from_a_later_epoch_cannot_put_the_mark_out_of_reach():
 @FAULTS
 @pytest.mark.parametrize("transaction", [1, 2, 3], ids=["report", "claim", "decision"])
 def test_a_fault_at_any_write_leaves_history_whole_and_single(fault, transaction):
-    store = Meddling()
+    store = FaultyStore()
     world = World(store=store)
     a, _ = world.scale_set(2)
     event = world.event("Reboot", a)
@@ -107,7 +107,7 @@ def test_a_fault_at_any_write_leaves_history_whole_and_single(fault, transaction
 
 
 def test_a_pass_that_stalls_past_its_claim_commits_nothing():
-    store = Meddling()
+    store = FaultyStore()
     world = World(store=store)
     a, b, _ = world.scale_set(3)
     first, second = world.event("Reboot", a, due_in=2000), world.event("Reboot", b, due_in=900)
@@ -125,7 +125,7 @@ def test_a_pass_that_stalls_past_its_claim_commits_nothing():
 @FAULTS
 @pytest.mark.parametrize("transaction", [2, 3, 4], ids=["day", "by-event", "outbox"])
 def test_a_sweep_that_fails_halfway_loses_and_repeats_no_record(fault, transaction):
-    store = Meddling()
+    store = FaultyStore()
     world = World(store=store)
     a, _ = world.scale_set(2)
     a.drain(world.event("Reboot", a))

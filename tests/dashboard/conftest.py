@@ -6,7 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from forewarn_cli.dashboard.server import Dashboard
 from forewarn_sim.azure.serving import Authority
-from tests.dashboard.rig import Plane
+from tests.rigs.http.api import TOKEN, Person, Served
 from tests.rigs.plane.world import World
 
 LOOPBACK_ONLY = [
@@ -26,7 +26,7 @@ def world():
 
 @pytest.fixture
 def plane(world):
-    with closing(Plane(world)) as plane:
+    with Served(world.plane, Person()) as plane:
         yield plane
 
 
@@ -46,7 +46,7 @@ def remote_plane(world, authority, monkeypatch):
     """Over https, and wanting a sign-in."""
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(authority.ca_file))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with closing(Plane(world, authority)) as plane:
+    with Served(world.plane, Person(TOKEN), tls=authority) as plane:
         yield plane
 
 

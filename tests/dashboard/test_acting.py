@@ -6,8 +6,8 @@ from playwright.sync_api import expect
 from forewarn_control.identity.access import Role
 from forewarn_control.services.holds import place_hold
 from forewarn_sim.azure.serving import LoopbackServer, Response
-from tests.dashboard.rig import announce
 from tests.rigs.http.browser import button, refresh, region, tab_to, visit
+from tests.rigs.plane.stories import announce
 from tests.rigs.processes.waiting import eventually
 
 pytestmark = pytest.mark.system
@@ -36,7 +36,7 @@ TRY_TO_READ_AND_ACT = """async (url) => {
 def lone_event(world):
     """It waits for a person, since its VM is the last one serving."""
     vm = world.vm("db")
-    return announce(vm, world.event("Reboot", vm))
+    return announce(world, "Reboot", vm, noted=True)
 
 
 def test_an_operator_holds_and_releases_by_keyboard_alone(page, dashboard, plane, world):
@@ -53,7 +53,7 @@ def test_an_operator_holds_and_releases_by_keyboard_alone(page, dashboard, plane
     page.keyboard.press("Enter")
     expect(page.get_by_role("dialog")).to_contain_text("It covers 1 group: prod/web")
     [hold] = world.status().holds
-    assert (hold.reason, hold.until - hold.at, hold.actor) == ("Sale week", 7200, plane.name)
+    assert (hold.reason, hold.until - hold.at, hold.actor) == ("Sale week", 7200, plane.gate.name)
 
     page.keyboard.press("Enter")
     expect(button(page, "Hold…")).to_be_focused()
@@ -79,7 +79,7 @@ def test_approval_is_consent_unless_force_is_ticked(page, dashboard, plane, worl
     plane.down = False
     button(dialog, "Approve").click()
     expect(dialog).to_contain_text("Consent is recorded")
-    assert [each.step for each in world.history(actor=plane.name)] == ["consented"]
+    assert [each.step for each in world.history(actor=plane.gate.name)] == ["consented"]
 
     button(dialog, "Close").click()
     visit(page, dashboard, "event", id=lone_event.id)
@@ -95,7 +95,7 @@ def test_a_reader_is_offered_no_action(page, dashboard, plane, world, lone_event
     actions = page.locator("[aria-haspopup=dialog]")
     visit(page, dashboard)
     expect(actions).to_have_text(["Approve…", "Hold…", "Release…"])
-    plane.role = Role.READER
+    plane.gate.role = Role.READER
     refresh(page)
     expect(page.locator(".role")).to_have_text("Reader")
     for name, params in (("", {}), ("group", {"name": "prod/db"}), ("event", {"id": "e0001"})):

@@ -11,9 +11,9 @@ from forewarn_control.core.protection import Guard, Lease
 from forewarn_control.services.holds import place_hold
 from forewarn_control.services.protection import ledger
 from forewarn_control.storage.rows.history import file_records
-from tests.dashboard.rig import announce, journal, reboot
 from tests.rigs.http.browser import button, refresh, region, visit
 from tests.rigs.plane.records import script
+from tests.rigs.plane.stories import announce, reboot
 from tests.rigs.processes.site import Site, control_plane
 
 pytestmark = pytest.mark.system
@@ -29,11 +29,11 @@ def troubled(world, name="web", tag="", words="no replica is in sync"):
         vm.sync()
     done, failing, waiting = vms
     reboot(done)
-    event = announce(failing, world.event("Redeploy", failing, description=words))
-    journal(failing, event, "drain_started")
-    journal(failing, event, "drain_failed", message=f"The drain hook failed:\n{words}")
+    event = announce(world, "Redeploy", failing, description=words, noted=True)
+    failing.note(event, "drain_started")
+    failing.note(event, "drain_failed", message=f"The drain hook failed:\n{words}")
     failing.fail(event, 1)
-    queued = announce(waiting, world.event("Reboot", waiting))
+    queued = announce(world, "Reboot", waiting, noted=True)
     world.sweep()
     return event, queued
 
@@ -128,7 +128,7 @@ def test_history_is_searched_and_a_period_is_summed_up(page, dashboard, world):
 
 
 def test_markup_in_names_reasons_and_hook_output_stays_text(page, dashboard, plane, world):
-    plane.name = MARKUP
+    plane.gate.name = MARKUP
     event, _ = troubled(world, MARKUP, tag=MARKUP, words=MARKUP)
     place_hold(world.plane, MARKUP, 600, MARKUP, MARKUP)
     for name, params in every_page(MARKUP, event):
@@ -173,7 +173,7 @@ def test_it_updates_by_itself_and_keeps_focus_scroll_and_typed_text(page, dashbo
 
     moving = region(page, "Groups").get_by_role("link", name="prod/web13")
     moving.focus()
-    announce(groups[13][0], world.event("Reboot", groups[13][0]))
+    announce(world, "Reboot", groups[13][0], noted=True)
     refresh(page)
     expect(region(page, "Groups").get_by_role("link").first).to_have_text("prod/web13")
     expect(moving).to_be_focused()

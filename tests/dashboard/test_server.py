@@ -15,8 +15,8 @@ from forewarn_cli.dashboard.server import Dashboard
 from forewarn_cli.failures import Failure
 from forewarn_control.services.holds import place_hold
 from forewarn_protocol.clock import iso_time
-from tests.dashboard.rig import TOKEN, announce, drain, reboot
-from tests.rigs.http.api import Api
+from tests.rigs.http.api import TOKEN, Api
+from tests.rigs.plane.stories import announce, drain, reboot
 from tests.rigs.processes.waiting import eventually
 
 HOLD = {"group": "prod/web", "for_s": 60, "reason": "Sale"}
@@ -134,7 +134,7 @@ def test_history_pages_back_through_every_record_once(api, world, monkeypatch):
 def test_a_summary_counts_a_drain_from_days_before_its_period(api, world):
     first, second = world.scale_set(2)
     reboot(first)
-    drain(second, announce(second, world.event("Reboot", second, due_in=7 * 86400)))
+    drain(second, announce(world, "Reboot", second, due_in=7 * 86400, noted=True))
     world.now += 2 * 86400
     hour, week = (api.get("/api/summary", params=last(world, s)).json() for s in (3600, 7 * 86400))
     assert hour["total"]["vm_minutes_out"] == pytest.approx(60, abs=0.1)
@@ -151,7 +151,7 @@ def test_a_period_with_too_many_records_is_refused_rather_than_cut_short(api, wo
 def test_a_timeline_shows_an_old_open_event_and_only_its_own_group(api, world):
     starred, other = world.vm("a", group_tag="db*"), world.vm("b", group_tag="db2")
     for vm in (starred, other):
-        announce(vm, world.event("Reboot", vm, due_in=7 * 86400))
+        announce(world, "Reboot", vm, due_in=7 * 86400, noted=True)
     world.now += 2 * 86400
     [lane] = api.get("/api/timeline", params={"group": "DB*"}).json()["lanes"]
     assert (lane["vm"], lane["rows"][0][0]["spans"][-1]["part"]) == ("a", "wait")

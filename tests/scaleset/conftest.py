@@ -1,7 +1,8 @@
 import pytest
 
+from tests.rigs.http.fake_azure.az import sign_in
 from tests.rigs.http.fake_azure.sdk import trusted_arm
-from tests.scaleset.rig import control_plane, sign_in
+from tests.rigs.http.leases import Leasing
 
 
 @pytest.fixture
@@ -12,8 +13,8 @@ def arm(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def control(tmp_path, arm):
-    with control_plane(tmp_path, arm) as control:
+def control(arm):
+    with Leasing(arm) as control:
         yield control
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.rigs.http.fake_azure.az import sign_in
 from tests.rigs.http.fake_azure.sdk import trusted_arm
-from tests.scaleset.rig import sign_in
 
 # Uniform sets and their size, Flexible sets and their size, and lone VMs.
 ESTATES = {"mixed": (50, 100, 30, 100, 2000), "small sets": (1000, 10, 0, 0, 0)}

@@ -11,9 +11,10 @@ import pytest
 
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.fleet import Fleet
+from tests.rigs.http.cli import forewarn
 from tests.rigs.http.fake_azure.arm_calls import ArmError
+from tests.rigs.http.leases import Leasing
 from tests.rigs.processes.waiting import eventually
-from tests.scaleset.rig import control_plane, forewarn
 
 WAIT_FOR_INPUT = ["sh", "-c", "echo started; read line; exit 7"]
 COUNT_INTERRUPTS = """
@@ -101,7 +102,7 @@ def test_a_running_job_renews_its_lease_and_a_killed_one_loses_it(host, control)
         job.stdout.readline()
         for _ in range(3):
             control.sweep_after(0.75)
-            eventually(lambda: control.views()[0].until > control.now + 0.5, "it is renewed")
+            eventually(lambda: control.views()[0].until > control.clock.now + 0.5, "it is renewed")
         job.kill()
         job.wait()
     assert host.vm.protected
@@ -166,8 +167,8 @@ def test_a_job_does_not_start_on_a_vm_that_is_about_to_be_deleted(host):
     assert (code, output, "already has a Terminate" in errors) == (1, "", True)
 
 
-def test_a_control_plane_without_the_write_role_says_so(tmp_path, arm, make_host):
-    with control_plane(tmp_path, arm, role=False) as control, make_host(control) as host:
+def test_a_control_plane_without_the_write_role_says_so(arm, make_host):
+    with Leasing(arm, role=False) as control, make_host(control) as host:
         code, output, errors = host.run("--", "echo", "ran")
     assert (code, output, "instanceProtection = true" in errors) == (1, "", True)
 

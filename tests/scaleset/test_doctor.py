@@ -9,8 +9,8 @@ from forewarn_control.services.policies import apply_policy
 from forewarn_control.services.sync import handle_sync
 from forewarn_protocol import __version__
 from forewarn_protocol.sync import AgentFacts, Mark, Picture, SyncRequest
+from tests.rigs.http.cli import forewarn
 from tests.rigs.http.fake_azure.sdk import facts, lag
-from tests.scaleset.rig import forewarn
 
 QUORUM = '[[groups]]\nmatch = "prod/web"\nmin_available = 2\nheartbeat_s = 600'
 

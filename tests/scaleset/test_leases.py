@@ -3,7 +3,7 @@
 import itertools
 import random
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 
 import pytest
@@ -11,21 +11,17 @@ import pytest
 from forewarn_control.core.protection import STUCK_AFTER_S, WRITE_AGAIN_AFTER_S, WRITE_IN_DOUBT_S
 from forewarn_control.services.protection.alerts import stuck_alerts
 from forewarn_control.services.protection.leases import UNCONFIRMED_LEASE_S, VMS_PER_SWEEP
-from forewarn_control.storage.backends.sqlite import SqliteStore
 from forewarn_control.storage.model import Conflict, StoreError
 from tests.rigs.http.fake_azure.sdk import facts, trusted_arm
-from tests.rigs.http.leases import AGENTS, HOUR, FaultyStore, World
+from tests.rigs.http.leases import AGENTS, HOUR, LeasedSet
+from tests.rigs.plane.faults import failing, no_fault
+from tests.rigs.plane.world import Clock
 
 
 @pytest.fixture
 def make_world(tmp_path):
-    now = [1_800_000_000.0]
-    with (
-        trusted_arm(tmp_path, clock=lambda: now[0]) as arm,
-        closing(SqliteStore(tmp_path / "store.db")) as store,
-        ExitStack() as worlds,
-    ):
-        yield lambda **options: worlds.enter_context(World(arm, FaultyStore(store), now, **options))
+    with trusted_arm(tmp_path, clock=Clock(1_800_000_000.0)) as arm, ExitStack() as worlds:
+        yield lambda **options: worlds.enter_context(LeasedSet(arm, **options))
 
 
 @pytest.fixture
@@ -59,9 +55,8 @@ def test_the_sweep_lifts_protection_once_the_last_lease_has_run_out(
 
 
 def test_a_lease_works_on_either_store(tmp_path, store):
-    now = [1_800_000_000.0]
-    with trusted_arm(tmp_path, clock=lambda: now[0]) as arm:
-        world = World(arm, store, now)
+    with trusted_arm(tmp_path, clock=Clock(1_800_000_000.0)) as arm:
+        world = LeasedSet(arm, store)
         assert world.take() is world.vm.protected is True
         world.release()
         world.sweep_after(1)
@@ -318,11 +313,7 @@ def test_a_lease_of_no_sensible_length_is_refused(world, for_s):
 )
 def test_a_crash_at_any_commit_leaves_no_protection_behind(world, error, committed):
     for crash_at in itertools.count():
-        commits = itertools.count()
-        world.store.fault = lambda n=crash_at, c=commits: (
-            error if next(c) == n else None,
-            committed,
-        )
+        world.store.at_transaction(crash_at + 1, failing(error, after_commit=committed))
         before = len(world.history())
         if world.take(for_s=60) is True:
             assert world.vm.protected
@@ -332,7 +323,7 @@ def test_a_crash_at_any_commit_leaves_no_protection_behind(world, error, committ
 
         steps = world.history()[before:]
         assert (world.vm.protected, world.rows(), len(steps)) == (False, 0, len(set(steps)))
-        if next(commits) <= crash_at:
+        if world.store.countdown > 0:
             break
     assert crash_at >= 8
 
@@ -341,15 +332,17 @@ def test_a_crash_at_any_commit_leaves_no_protection_behind(world, error, committ
 def test_through_any_faults_a_confirmed_lease_is_protected_and_an_ended_one_is_lifted(world, seed):
     chance, held, confirmations = random.Random(seed), {}, 0
     was_protected = world.vm.protect_from_scale_in = seed == 0
-    world.store.fault = lambda: (
-        StoreError if chance.random() < 0.1 else None,
-        chance.random() < 0.5,
-    )
+
+    def now_and_then(commit):
+        fails, committed = chance.random() < 0.1, chance.random() < 0.5
+        return failing(StoreError, after_commit=committed)(commit) if fails else commit()
+
+    world.store.fault = now_and_then
     for _ in range(100):
         key, roll = chance.choice("ab"), chance.random()
         if roll < 0.35:
             if world.take(key, 60) is True:
-                held[key], confirmations = world.now[0] + 60, confirmations + 1
+                held[key], confirmations = world.clock.now + 60, confirmations + 1
         elif roll < 0.55:
             held.pop(key, None)
             world.release(key)
@@ -363,9 +356,9 @@ def test_through_any_faults_a_confirmed_lease_is_protected_and_an_ended_one_is_l
         elif world.delayed:
             world.deliver()
         world.wait(chance.choice([0, 5, 40]))
-        assert world.vm.protected or all(until <= world.now[0] for until in held.values())
+        assert world.vm.protected or all(until <= world.clock.now for until in held.values())
 
-    world.store.fault = lambda: (None, False)
+    world.store.fault = no_fault
     world.arm.before = lambda operation, request: None
     while world.delayed:
         world.deliver()

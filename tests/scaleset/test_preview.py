@@ -6,8 +6,8 @@ import random
 import pytest
 
 from forewarn_protocol.clock import iso_time
+from tests.rigs.http.cli import forewarn
 from tests.rigs.http.fake_azure.arm_model import SUBSCRIPTION_ID, scale_in_victims
-from tests.scaleset.rig import forewarn
 
 # The starting point of both of Microsoft's examples. A lower id is older.
 ZONES = {"1": [3, 4, 5, 10], "2": [2, 6, 9, 11], "3": [1, 7, 8]}

@@ -5,9 +5,11 @@ import json
 import pytest
 
 from forewarn_cli.scaleset.account import Account
+from tests.rigs.http.cli import forewarn
 from tests.rigs.http.fake_azure.arm_calls import ArmError
+from tests.rigs.http.fake_azure.az import sign_in
 from tests.rigs.http.fake_azure.sdk import lag
-from tests.scaleset.rig import control_plane, forewarn, sign_in
+from tests.rigs.http.leases import Leasing
 
 HOUR = 3600
 
@@ -155,7 +157,7 @@ def test_unprotect_ends_leases(vm, control):
 
 
 def test_without_the_write_role_only_a_lease_is_refused(tmp_path, arm, vm):
-    with control_plane(tmp_path, arm, role=False) as control:
+    with Leasing(arm, role=False) as control:
         refused = forewarn("protect", vm.name, "--for", "1h", "--url", control.url)
         assert (refused.exit_code, vm.protected) == (1, False)
         assert "instanceProtection" in refused.stderr

@@ -10,8 +10,8 @@ from forewarn_sim.azure.compute import Vm
 from forewarn_sim.fleet import Fleet, Power
 from tests.rigs.http.deployed import Cloud, running_app
 from tests.rigs.http.fake_azure.arm_model import Identity, new_guid, scale_in_victims
+from tests.rigs.http.fake_azure.az import sign_in
 from tests.rigs.processes.waiting import eventually
-from tests.scaleset.rig import sign_in
 
 NOTICE_S = 300
 DRAIN_LEAD_S = 120

@@ -1,4 +1,4 @@
-"""The real commands, against a real control plane that serves a scripted fleet over HTTP."""
+"""The real commands, run in this process."""
 
 import json
 import sys
@@ -25,7 +25,7 @@ class Cli:
             # Rich gives a dumb terminal 80 columns unless it knows both sizes.
             env["LINES"] = "50"
         result = CliRunner().invoke(app, list(map(str, words)), env=env, prog_name="forewarn")
-        assert result.exit_code == code, (result.output, result.exception)
+        assert code in (None, result.exit_code), (result.output, result.exception)
         return result
 
     def out(self, *words, **options):
@@ -42,6 +42,11 @@ class Cli:
         assert line.startswith("Error: ")
         assert "has a fault" not in line
         return line
+
+
+def forewarn(*words):
+    """With no control plane unless `--url` names one, and whatever exit code comes of it."""
+    return Cli()(*words, code=None)
 
 
 def flat(text):

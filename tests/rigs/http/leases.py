@@ -7,22 +7,25 @@ from dataclasses import asdict
 import requests
 
 from forewarn_contract.arm.instances import Instances
-from forewarn_control.http.app import create_app
 from forewarn_control.http.protection import lease_routes
 from forewarn_control.identity.access import Caller, Role
 from forewarn_control.identity.arm.directory import ArmDirectory
+from forewarn_control.identity.local import LocalDirectory, LocalGate
 from forewarn_control.services.plane import ControlPlane
 from forewarn_control.services.protection import ledger
 from forewarn_control.services.protection.leases import Leases
 from forewarn_control.services.queries.leases import lease_views
 from forewarn_control.storage.limits import LimitedStore
 from forewarn_control.storage.rows.outbox import outbox_rows, records_in
-from tests.rigs.http.api import serving_app
+from tests.rigs.http.api import Served
 from tests.rigs.http.fake_azure.arm_calls import ArmError
 from tests.rigs.http.fake_azure.arm_model import Identity
 from tests.rigs.http.fake_azure.sdk import NamedCredential, facts
+from tests.rigs.plane.faults import FaultyStore
+from tests.rigs.plane.world import Clock
 
 AGENTS = Identity("agents", principal_id="agents")
+CONTROL = NamedCredential("control")
 HOUR = 3600
 
 
@@ -32,39 +35,51 @@ class NameGate:
         return Caller(authorization, authorization, frozenset(roles))
 
 
-class FaultyStore(LimitedStore):
-    """`fault()` may give an error for a commit, and whether it comes after the commit."""
+class Leasing(ExitStack):
+    """Writes protection in `arm`, if it has the `role`. It sweeps only when told to."""
 
-    def fault(self):
-        return None, False
-
-    def transact(self, table, partition, writes):
-        error, committed = self.fault() if partition == ledger.PARTITION else (None, False)
-        if error and not committed:
-            raise error
-        etags = super().transact(table, partition, writes)
-        if error:
-            raise error
-        return etags
-
-
-class World(ExitStack):
-    def __init__(self, arm, store, now, flexible=False, role=True):
+    def __init__(self, arm, clock=None, store=None, directory=None, gate=None, role=True):
         super().__init__()
-        self.arm, self.store, self.now = arm, store, now
-        self.set = arm.add_scale_set("Prod", "ci", flexible=flexible, identities=(AGENTS,))
-        self.vm = arm.add_instance(self.set)
-        credential = NamedCredential("control")
-        directory = ArmDirectory(store, arm.url, credential, arm.subscription_id, arm.clock)
-        self.plane = ControlPlane(store, directory, clock=arm.clock, random=random.Random(1))
-        self.instances = Instances(arm.url, credential, arm.subscription_id) if role else None
-        self.delayed = []
+        self.arm, self.clock, self.gate = arm, clock or Clock(), gate or LocalGate()
+        self.store = store or FaultyStore(ledger.PARTITION)
+        self.plane = ControlPlane(
+            LimitedStore(self.store),
+            directory or LocalDirectory(),
+            clock=self.clock,
+            random=random.Random(1),
+        )
+        self.instances = Instances(arm.url, CONTROL, arm.subscription_id) if role else None
         self.deploy(granting=True)
 
     def deploy(self, granting):
         self.leases = Leases(self.plane, self.instances, granting=granting)
-        app = create_app(self.plane, NameGate(), [lease_routes(self.leases)])
-        self.http = self.enter_context(serving_app(app))
+        self.http = self.enter_context(Served(self.plane, self.gate, [lease_routes(self.leases)]))
+        self.url = self.http.url
+
+    def wait(self, seconds):
+        self.clock.now += seconds
+        self.arm.finish_due_updates()
+
+    def sweep_after(self, seconds):
+        self.wait(seconds)
+        self.leases.sweep()
+
+    def views(self):
+        return lease_views(self.plane)
+
+
+class LeasedSet(Leasing):
+    """With one scale set, whose VM's calls the test makes. `arm` must run on a `Clock`."""
+
+    def __init__(self, arm, store=None, flexible=False, role=True):
+        store = store or FaultyStore(ledger.PARTITION)
+        directory = ArmDirectory(
+            LimitedStore(store), arm.url, CONTROL, arm.subscription_id, arm.clock
+        )
+        super().__init__(arm, arm.clock, store, directory, NameGate(), role)
+        self.set = arm.add_scale_set("Prod", "ci", flexible=flexible, identities=(AGENTS,))
+        self.vm = arm.add_instance(self.set)
+        self.delayed = []
 
     def post(self, path, caller, **body):
         response = self.http.post(f"/api/v1/{path}", json=body, headers={"Authorization": caller})
@@ -89,14 +104,6 @@ class World(ExitStack):
         }
         return self.post(f"protection/{action}", caller, **vm | body)
 
-    def wait(self, seconds):
-        self.now[0] += seconds
-        self.arm.finish_due_updates()
-
-    def sweep_after(self, seconds):
-        self.wait(seconds)
-        self.leases.sweep()
-
     def delay_next_write(self):
         """Its caller gets a gateway timeout. ARM sees it only on `deliver`."""
 
@@ -120,7 +127,7 @@ class World(ExitStack):
         return [(record.step, record.reason) for record in records]
 
     def states(self):
-        return [view.state for view in lease_views(self.plane)]
+        return [view.state for view in self.views()]
 
     def rows(self):
         return len(list(ledger.load_all(self.plane)))

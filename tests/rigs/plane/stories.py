@@ -1,24 +1,21 @@
 """Things that happen to a scripted fleet, for tests of what shows them."""
 
 import uuid
+from dataclasses import replace
 from random import Random
 
 from forewarn_protocol.sync import Drain, Phase
 
 
-def announce(world, kind, *vms, **fields):
-    """An event with an id like Azure's, which each of its VMs has reported."""
+def announce(world, kind, *vms, noted=False, **fields):
+    """An event with an id like Azure's, which each of its VMs has reported, and perhaps `noted`."""
     guid = uuid.UUID(int=Random(world.events).getrandbits(128))
     event = world.event(kind, *vms, **{"id": str(guid).upper(), "source": "Platform", **fields})
     for vm in vms:
+        if noted:
+            vm.note(event, "seen", "scheduled")
         vm.report(event)
     return event
-
-
-def note(vm, event, step, reason="test", message="A step.", **fields):
-    """The VM uploads one entry of its journal."""
-    about = {"event_id": event.key, "event_type": event.type} if event else {}
-    vm.sync([vm.entry(step, reason, message=message, **about, **fields)])
 
 
 BUSY_POLICY = """
@@ -55,10 +52,39 @@ def busy_fleet(world):
         "shared": announce(world, "Terminate", api[0], api[1], due_in=300, source="User"),
     }
     output = "The drain hook exited 1. Its output ended:\nclosing 212 sessions\nnginx: timed out"
-    note(web[3], events["failing"], "drain_failed", "hook_failed", output)
+    web[3].note(events["failing"], "drain_failed", "hook_failed", message=output)
     web[3].fail(events["failing"], 2)
     web[4].drain(events["approved"])
     api[0].drain(events["shared"])
     api[1].report(events["shared"], Phase.DRAINING, drain=Drain.RUNNING)
     world.wait(60)
     return events
+
+
+def drain(vm, event, takes_s=30):
+    vm.note(event, "drain_started", "admitted")
+    vm.report(event, Phase.DRAINING, drain=Drain.RUNNING, admission=vm.report(event).admission)
+    vm.world.wait(takes_s)
+    vm.note(event, "drained")
+    vm.drain(event)
+
+
+def strike_and_recover(vm, event, reason="hit_drained", impact_s=120, recovery_s=30):
+    event = replace(event, status="Started", not_before=None)
+    vm.note(event, "started", reason)
+    vm.report(event)
+    vm.world.wait(impact_s)
+    vm.note(event, "gone", "finished")
+    if reason == "hit_drained":
+        vm.sync(events=(), phase=Phase.RECOVERING)
+        vm.world.wait(recovery_s)
+        vm.note(event, "recovered", "serving")
+    vm.recover()
+
+
+def reboot(vm):
+    """From notice to recovery: three minutes out of service."""
+    event = announce(vm.world, "Reboot", vm, noted=True)
+    drain(vm, event)
+    strike_and_recover(vm, event)
+    return event

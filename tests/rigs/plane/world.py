@@ -1,5 +1,6 @@
 """A control plane in this process, on a clock that the test moves, with scripted VMs."""
 
+import time
 from dataclasses import replace
 from random import Random
 
@@ -76,6 +77,16 @@ class Vm:
         self.version_seen = max(self.version_seen, self.answer.version)
         return self.answer
 
+    def note(self, event, step, reason="test", **fields):
+        """Upload one entry of the journal, about `event` if there is one."""
+        if event:
+            fields |= {
+                "event_id": event.key,
+                "event_type": event.type,
+                "not_before": event.not_before,
+            }
+        self.sync([self.entry(step, reason, **fields)])
+
     def configure(self, **facts):
         return self.sync(agent=replace(self.picture.agent, **facts))
 
@@ -108,8 +119,8 @@ class Vm:
 
 
 class World:
-    def __init__(self, policy="", store=None, directory=None, **timings):
-        self.now, self.call_s = NOON, 0.1
+    def __init__(self, policy="", store=None, directory=None, now=NOON, **timings):
+        self.now, self.call_s = now, 0.1
         self.store = CountingStore(LimitedStore(store or SqliteStore(":memory:")))
         self.plane = ControlPlane(
             self.store,
@@ -177,3 +188,13 @@ class World:
 
     def history(self, **filters):
         return search_history(self.plane, HistoryQuery(**filters)).records
+
+
+class Clock:
+    """Stands still until a test changes `now`."""
+
+    def __init__(self, now=None):
+        self.now = now or time.time()
+
+    def __call__(self):
+        return self.now

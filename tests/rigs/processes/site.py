@@ -33,6 +33,11 @@ min_available = 2
 heartbeat_s = 1
 
 [[groups]]
+match = "*/released"
+max_unavailable = 2
+heartbeat_s = 1
+
+[[groups]]
 match = "*/never"
 approval = "never"
 """

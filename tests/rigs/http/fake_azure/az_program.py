@@ -1,16 +1,16 @@
-"""As much of the Azure CLI and Microsoft Graph as the Entra script uses, with Graph's refusals.
+"""As much of the Azure CLI and Microsoft Graph as Forewarn uses, with Graph's refusals.
 
-The directory lives in the JSON file that FAKE_AZ_STATE names.
+`FakeAz` installs this as `az`, beside the files that it reads.
 """
 
 import argparse
 import json
-import os
 import re
 import sys
 import uuid
 from pathlib import Path
 
+HERE = Path(__file__).parent
 SUBSCRIPTION = "00000000-0000-0000-0000-00000000000a"
 # Not the public cloud's, so that a hard-coded address fails.
 GRAPH = "https://graph.example/"
@@ -82,25 +82,42 @@ def rest(state, url, method, body, headers):
     return refuse("BadRequest", f"Unknown address {url}")
 
 
+def graph(given):
+    file = HERE / "tenant.json"
+    state = json.loads(file.read_text())
+    try:
+        return rest(state, given.url, given.method, given.body, given.headers)
+    finally:
+        file.write_text(json.dumps(state))
+
+
+def token(tokens, resource):
+    return (
+        tokens.get(resource.rstrip("/")) or tokens.get("") or sys.exit("ERROR: No such resource.")
+    )
+
+
 def main():
+    with (HERE / "calls").open("a") as calls:
+        print(*sys.argv[1:], file=calls)
     parser = argparse.ArgumentParser()
     parser.add_argument("command", nargs="+")
     parser.add_argument("--output", choices=["json"], required=True)
-    parser.add_argument("--method")
-    parser.add_argument("--url")
+    for option in ("--method", "--url", "--resource", "--subscription", "--tenant"):
+        parser.add_argument(option)
     parser.add_argument("--body", type=json.loads)
     parser.add_argument("--headers", nargs="+", default=[])
     given = parser.parse_args()
-    file = Path(os.environ["FAKE_AZ_STATE"])
-    state = json.loads(file.read_text())
-    try:
-        answer = {
-            "account show": lambda: {"id": SUBSCRIPTION},
-            "cloud show": lambda: {"endpoints": {"microsoftGraphResourceId": GRAPH}},
-            "rest": lambda: rest(state, given.url, given.method, given.body, given.headers),
-        }[" ".join(given.command)]()
-    finally:
-        file.write_text(json.dumps(state))
+    login = json.loads((HERE / "login.json").read_text())
+    if login["error"]:
+        sys.exit(login["error"])
+    answer = {
+        "account get-access-token": lambda: token(login["tokens"], given.resource),
+        "account list": lambda: login["accounts"],
+        "account show": lambda: {"id": SUBSCRIPTION},
+        "cloud show": lambda: {"endpoints": {"microsoftGraphResourceId": GRAPH}},
+        "rest": lambda: graph(given),
+    }[" ".join(given.command)]()
     if answer is not None:
         print(json.dumps(answer))
 

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Sequence
+from functools import cache
+from itertools import count
 from typing import Any, Final, Self
 
 import jwt
@@ -15,6 +17,12 @@ CLIENT_ID: Final = "00000000-0000-4000-8000-0000000000bb"
 TOKEN_LIFE_S: Final = 3600
 BACKDATED_S: Final = 300
 _DISCOVERY: Final = "/.well-known/openid-configuration"
+
+
+@cache
+def _key(number: int) -> rsa.RSAPrivateKey:
+    """Slow to make, so each tenant in this process goes through the same series."""
+    return rsa.generate_private_key(public_exponent=65537, key_size=2048)
 
 
 class FakeEntra:
@@ -35,6 +43,7 @@ class FakeEntra:
         # The answer that every call gets.
         self.outage: Response | None = None
         self.log: list[Request] = []
+        self._key_numbers = count()
         self.rotate()
         self._server = LoopbackServer(self._answer, tls=tls)
         self.url = self._server.url
@@ -51,7 +60,7 @@ class FakeEntra:
     def rotate(self) -> str:
         """Publish a new key and sign with it from now on. Returns its id."""
         key_id = new_guid()
-        self.keys[key_id] = rsa.generate_private_key(public_exponent=65537, key_size=2048)
+        self.keys[key_id] = _key(next(self._key_numbers))
         return key_id
 
     def issuer(self, version: int, tenant_id: str = "") -> str:
