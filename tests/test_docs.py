@@ -1,5 +1,7 @@
 """The manual's examples load, and its links lead somewhere."""
 
+from tests import diagrams
+
 import json
 import os
 import re
@@ -76,3 +78,8 @@ def test_links_lead_somewhere(page):
 def test_the_manual_covers_all(names, page):
     text = (ROOT / "docs" / page).read_text()
     assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_the_diagrams_are_drawn_from_the_tables_of_moves():
+    page = diagrams.PAGE.read_text()
+    assert (page.count("```mermaid"), page) == (2, diagrams.redrawn())

@@ -1,6 +1,8 @@
 """An event's life in the control plane."""
 
+from collections.abc import Mapping
 from enum import StrEnum
+from typing import Final
 
 
 class Stage(StrEnum):
@@ -13,3 +15,20 @@ class Stage(StrEnum):
     RECOVERING = "recovering"
     RIDDEN_OUT = "ridden_out"
     UNKNOWN = "unknown"
+
+
+# An operator can force an approval, and Azure can start or cancel an event, at any time.
+_OUT_OF_OUR_HANDS: Final = {Stage.APPROVED, Stage.STARTED, Stage.RECOVERING}
+
+# An event whose type, VMs, deadline or handling change is decided afresh, and begins again.
+MOVES: Final[Mapping[Stage, set[Stage]]] = {
+    Stage.WAITING: {Stage.ADMITTED, Stage.UNSLOTTED, Stage.RIDDEN_OUT, *_OUT_OF_OUR_HANDS},
+    Stage.UNSLOTTED: {Stage.WAITING, Stage.ADMITTED, *_OUT_OF_OUR_HANDS},
+    Stage.ADMITTED: {Stage.WAITING, *_OUT_OF_OUR_HANDS},
+    Stage.RIDDEN_OUT: _OUT_OF_OUR_HANDS,
+    Stage.APPROVED: {Stage.STARTED, Stage.RECOVERING},
+    Stage.STARTED: {Stage.RECOVERING},
+    Stage.UNKNOWN: {Stage.RECOVERING},
+    # A VM that was away reports the event after its neighbours have seen it go.
+    Stage.RECOVERING: {Stage.STARTED},
+}

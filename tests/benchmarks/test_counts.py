@@ -6,7 +6,7 @@ from benchmarks import cost, storage
 from benchmarks.burst import PARTITION_ROWS_PER_S, burst
 from benchmarks.cost import MONTH_S, Work, bill
 from forewarn_control.storage.backends.sqlite import SqliteStore
-from forewarn_control.storage.rows.groups import EVENT
+from forewarn_control.storage.rows.groups import EVENT, partition_of
 from tests.rigs.plane.world import World
 
 
@@ -65,7 +65,7 @@ def test_a_pass_of_several_transactions_frees_each_slot_before_it_fills_it():
         def transact(self, table, partition, writes):
             etags = super().transact(table, partition, writes)
             if len(writes) > 2:
-                tickets = EVENT.in_group(self, "prod/web")
+                tickets = EVENT.all(self, partition_of("prod/web"))
                 held.append(sum(len(each.value.holders) for each in tickets))
             return etags
 

@@ -1,17 +1,33 @@
-"""The checker can fail: each bug is patched into the shipped code, and ordinary seeds catch it."""
+"""The checker can fail: each bug is patched into the shipped code, and the same trials catch it."""
+
+import math
+from dataclasses import replace
+from itertools import chain
 
 import pytest
 
 from forewarn_agent.lifecycle import needs, recovery
-from forewarn_agent.lifecycle.turn import Turn
+from forewarn_agent.lifecycle.context import Context
 from forewarn_contract.reasons import Cause
-from forewarn_control.core import approval, conditions, reports, tracking
+from forewarn_control.core import (
+    admission,
+    approval,
+    blockers,
+    conditions,
+    decide,
+    reports,
+    tracking,
+)
 from forewarn_control.core.budget import Budget
 from forewarn_control.services import passes
 from forewarn_protocol.events import Event
 from forewarn_protocol.sync import Drain
 from forewarn_sim.virtual.checker import Promise
+from forewarn_sim.virtual.clock import HOUR, MINUTE
+from forewarn_sim.virtual.faults import Fault
+from forewarn_sim.virtual.people import Operator
 from forewarn_sim.virtual.runs import run_seed
+from tests.rigs.simulation import Scene
 
 MOST_SEEDS = 100
 
@@ -25,7 +41,7 @@ def reports_a_running_drain_as_done(patch):
 
 
 def finds_room_for_everything(patch):
-    patch(Budget, "no_room", lambda *_: None)
+    patch(blockers, "limits_on", lambda *_: ())
 
 
 def forgets_the_slots_given_in_this_pass(patch):
@@ -33,8 +49,8 @@ def forgets_the_slots_given_in_this_pass(patch):
 
 
 def overlook(patch, cause):
-    real = Budget._own_cause
-    patch(Budget, "_own_cause", lambda *args: None if real(*args) == cause else real(*args))
+    real = Budget.own_cause
+    patch(Budget, "own_cause", lambda *args: None if real(*args) == cause else real(*args))
 
 
 def counts_a_silent_vm_as_available(patch):
@@ -51,35 +67,37 @@ def waits_for_a_slot_past_the_last_moment(patch):
 
 
 def trusts_a_slow_clock(patch):
-    patch(Turn, "deadline_time", property(lambda turn: turn.now.wall))
+    patch(Context, "deadline_time", property(lambda context: context.now.wall))
 
 
 def recovers_while_the_event_is_under_way(patch):
     real = needs.keeps_drained
-    patch(needs, "keeps_drained", lambda turn, t: not t.event.started and real(turn, t))
+    patch(needs, "keeps_drained", lambda context, t: not t.event.started and real(context, t))
 
 
 def never_recovers_after_a_boot(patch):
-    real = recovery._may_recover
-    patch(recovery, "_may_recover", lambda turn: turn.saved.boot_id == "boot-1" and real(turn))
+    real = recovery.may_recover
+    patch(
+        recovery, "may_recover", lambda context: context.saved.boot_id == "boot-1" and real(context)
+    )
 
 
 def never_returns_a_slot(patch):
-    real = tracking._release
-    patch(tracking, "_release", lambda draft, ticket: ticket.holders or real(draft, ticket))
+    real = tracking.release_slots
+    patch(tracking, "release_slots", lambda draft, ticket: ticket.holders or real(draft, ticket))
 
 
 def stores_a_repeated_journal_again(patch):
-    patch(reports, "_unseen", lambda _, request: request.journal)
+    patch(reports, "unseen_entries", lambda _, request: request.journal)
 
 
 def drops_part_of_a_journal(patch):
-    real = reports._unseen
-    patch(reports, "_unseen", lambda *args: real(*args)[-1:])
+    real = reports.unseen_entries
+    patch(reports, "unseen_entries", lambda *args: real(*args)[-1:])
 
 
 def announces_a_decision_whose_commit_failed(patch):
-    real = passes._commit
+    real = passes.commit_pass
 
     def commit(plane, snapshot, outcome, *rest):
         try:
@@ -87,7 +105,7 @@ def announces_a_decision_whose_commit_failed(patch):
         except Exception:
             return outcome.state
 
-    patch(passes, "_commit", commit)
+    patch(passes, "commit_pass", commit)
 
 
 def matches_names_by_prefix(patch):
@@ -98,10 +116,23 @@ def matches_names_by_prefix(patch):
 
 
 def ignores_holds_and_windows(patch):
-    patch(conditions, "_of_policy", lambda *_: ())
+    patch(conditions, "policy_conditions", lambda *_: ())
+
+
+def takes_an_approval_back(patch):
+    real = admission.withdraw_changed
+
+    def withdraw(draft):
+        for tracked in list(draft.events.values()):
+            if tracked.approval and not tracked.event.started:
+                draft.update(replace(tracked, admission=None, approval=None, retry_at=math.inf))
+        real(draft)
+
+    patch(decide, "withdraw_changed", withdraw)
 
 
 BUGS = {
+    takes_an_approval_back: Promise.RECORD,
     approves_without_waiting_for_the_drains: Promise.BARRIER,
     reports_a_running_drain_as_done: Promise.BARRIER,
     finds_room_for_everything: Promise.BUDGET,
@@ -120,23 +151,66 @@ BUGS = {
     ignores_holds_and_windows: Promise.POLICY,
 }
 
-# Rarer bugs: the search starts at a seed that is known to show each, to save time.
-FIRST_SEEDS = {
-    forgets_the_slots_given_in_this_pass: 12,
-    counts_a_silent_vm_as_available: 40,
-    counts_an_unhealthy_vm_as_available: 69,
-    trusts_a_slow_clock: 17,
-    announces_a_decision_whose_commit_failed: 10,
-}
+
+def a_hold_ends_on_two_reboots(world):
+    Operator(world).hold("prod/web", MINUTE)
+    world.run_for(5)
+    for vm in world.vms[:2]:
+        world.cloud.announce("Reboot", vm)
+
+
+def a_peer_has_hung(world):
+    world.vms[1].pause(2 * HOUR)
+    world.run_for(20 * MINUTE)
+    world.cloud.announce("Reboot", world.vms[0])
+
+
+def a_peer_is_sick(world):
+    world.vms[1].failing_hooks.add("health")
+    world.run_for(2 * MINUTE)
+    world.cloud.announce("Reboot", world.vms[0])
+
+
+def a_clock_is_slow_and_no_slot_comes(world):
+    world.agents[world.vms[0]].set_skew(-600)
+    Operator(world).hold("prod/web", HOUR)
+    world.run_for(5)
+    world.cloud.announce("Reboot", world.vms[0])
+
+
+def storage_is_unreliable(world):
+    world.dice.rates[Fault.STORAGE_ERROR] = 0.2
+    for vm in world.vms:
+        world.cloud.announce("Reboot", vm, notice_s=HOUR, started_for_s=15)
+
+
+# Plain cases that random seeds meet seldom.
+STORIES = [
+    a_hold_ends_on_two_reboots,
+    a_peer_has_hung,
+    a_peer_is_sick,
+    a_clock_is_slow_and_no_slot_comes,
+    storage_is_unreliable,
+]
+
+
+def violation_in(story):
+    with Scene(3, "", hooks=("drain", "recover", "health")) as world:
+        story(world)
+        world.run_for(15 * MINUTE)
+        return world.checker.violation
+
+
+@pytest.mark.parametrize("story", STORIES, ids=lambda story: story.__name__)
+def test_the_shipped_code_keeps_every_promise_when(story):
+    assert violation_in(story) is None
 
 
 @pytest.mark.parametrize("plant", BUGS, ids=lambda plant: plant.__name__)
 def test_the_checker_catches_code_that(plant, monkeypatch):
     plant(monkeypatch.setattr)
-
-    seeds = range(FIRST_SEEDS.get(plant, 0), MOST_SEEDS)
-    violations = (run_seed(seed, small=True).violation for seed in seeds)
-
+    seeds = (run_seed(seed, small=True).violation for seed in range(MOST_SEEDS))
+    violations = chain(map(violation_in, STORIES), seeds)
     assert BUGS[plant] in (each.promise for each in violations if each)
 
 

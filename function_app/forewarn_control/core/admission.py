@@ -1,22 +1,20 @@
 """Giving events their slots, in the order of the queue."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Final
 
 from forewarn_contract.reasons import IN_THE_QUEUE, Reason, Verdict
 from forewarn_contract.records import CONTROL_PLANE
+from forewarn_control.core.blockers import QUEUED, Ahead, blockers, others_are_busy
 from forewarn_control.core.budget import Budget
-from forewarn_control.core.conditions import is_beyond_budget, unmet_conditions
+from forewarn_control.core.conditions import is_beyond_budget
 from forewarn_control.core.draft import Draft
+from forewarn_control.core.stages import admission_stands, needs_no_slot
 from forewarn_control.core.state import Admission, TrackedEvent
-from forewarn_protocol.clock import iso_time
-from forewarn_protocol.events import EventSource, EventType, Handling
+from forewarn_protocol.events import EventSource, EventType
 from forewarn_protocol.steps import Step
-from forewarn_protocol.sync import Drain
 
-# It names no other event, so that one admission does not rewrite every row in the queue.
-QUEUED: Final = Verdict(Reason.QUEUED, "Waiting its turn behind more urgent events.")
 # These last a second or two in the normal course, or the agent's journal tells of them.
 _UNRECORDED_WAITS: Final = frozenset({Reason.NOT_REPORTED, Reason.AWAITING_HEARTBEATS})
 
@@ -32,30 +30,6 @@ def wait(draft: Draft, tracked: TrackedEvent, verdict: Verdict) -> TrackedEvent:
         draft.record_for_each_vm(tracked, Step.WAITING, verdict)
         tracked = replace(tracked, recorded_waits=(*tracked.recorded_waits, verdict.reason))
     return explain(draft, tracked, verdict)
-
-
-def needs_no_slot(draft: Draft, tracked: TrackedEvent) -> Verdict | None:
-    event, handling = tracked.event, draft.handling(tracked.event)
-    if not draft.reporters_of(tracked):
-        return Verdict(Reason.RECOVERING, "The event is over, and its VMs are recovering.")
-    if handling is Handling.UNKNOWN:
-        message = f"{event.type} ({event.status}) is not known, so nothing drains or approves it."
-        return Verdict(Reason.UNKNOWN_EVENT, message)
-    if handling is Handling.RIDE_OUT:
-        return Verdict(Reason.RIDDEN_OUT, "The Freeze is ridden out, with no drain.")
-    if event.started:
-        return Verdict(Reason.STARTED, f"Azure has started the {event.type}.")
-    if handling is Handling.DRAIN_NOW:
-        return Verdict(Reason.PREEMPT, "A Preempt drains at once, and is never approved.")
-    return None
-
-
-def admission_stands(draft: Draft, tracked: TrackedEvent) -> bool:
-    return (
-        tracked.admission is not None
-        and tracked.admission.terms == tracked.event.terms
-        and draft.reporter_ids(tracked).issubset(tracked.holders)
-    )
 
 
 def withdraw(draft: Draft, tracked: TrackedEvent, verdict: Verdict) -> TrackedEvent:
@@ -87,41 +61,6 @@ def in_queue_order(draft: Draft, events: Iterable[TrackedEvent]) -> list[Tracked
     )
 
 
-def last_chance(draft: Draft, tracked: TrackedEvent) -> float:
-    """The time after which waiting has failed: the event is then forced or ridden out."""
-    last_moment = draft.last_moment(tracked)
-    optional = draft.handling(tracked.event) is Handling.DRAIN_IF_ROOM
-    return last_moment - draft.lead_s(tracked) if optional else last_moment
-
-
-def out_of_the_queue(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Iterator[Verdict]:
-    """Why the event neither gets a slot nor holds up those behind it."""
-    optional = draft.handling(tracked.event) is Handling.DRAIN_IF_ROOM
-    if optional and draft.now >= last_chance(draft, tracked):
-        yield Verdict(Reason.TOO_LATE, "No slot came in time, so the Freeze is ridden out.")
-    yield from unmet_conditions(draft, budget, tracked)
-    if tracked.retry_at is not None:
-        # A Freeze that would be ridden out needs its last try while it can still be admitted.
-        last_try = last_chance(draft, tracked) - (draft.lead_s(tracked) if optional else 0)
-        if draft.now < (retry_at := min(tracked.retry_at, last_try)):
-            message = f"It gave its slots back, and tries again at {iso_time(retry_at)}."
-            yield Verdict(Reason.BACKING_OFF, message)
-
-
-def others_are_busy(draft: Draft, tracked: TrackedEvent) -> bool:
-    """Whether another event holds a slot or a drain, on some other VM."""
-    own = draft.reporter_ids(tracked)
-    return any(
-        not own.issuperset(other.holders)
-        or any(
-            each.report.drain != Drain.NONE and each.member.vm_id not in own
-            for each in draft.reporters_of(other).values()
-        )
-        for other in draft.events.values()
-        if other.key != tracked.key
-    )
-
-
 def _restarts_sick_vms(draft: Draft, tracked: TrackedEvent) -> bool:
     # A VM that has since got better is serving, and must not be taken from a full budget.
     return (
@@ -141,53 +80,35 @@ def admit_events(draft: Draft, budget: Budget) -> None:
             explain(draft, tracked, verdict)
         elif not admission_stands(draft, tracked):
             candidates.append(tracked)
-    queue_has_stopped = False
-    passed_over: list[TrackedEvent] = []
+    ahead = Ahead()
     for tracked in in_queue_order(draft, candidates):
-        if verdict := next(out_of_the_queue(draft, budget, tracked), None):
-            passed_over.append(wait(draft, tracked, verdict))
-        elif is_beyond_budget(draft, tracked):
-            message = "A Terminate needs no room in the budget."
-            budget.take(admit(draft, tracked, Verdict(Reason.TERMINATE, message)).holders)
-        elif not (verdict := _blocked(draft, budget, tracked, passed_over, queue_has_stopped)):
-            message = "The group has room, and no more urgent event waits."
-            budget.take(admit(draft, tracked, Verdict(Reason.FITS, message)).holders)
-        elif _restarts_sick_vms(draft, tracked):
-            message = "Its VMs were already unhealthy, so restarting them costs nothing."
-            budget.take(admit(draft, tracked, Verdict(Reason.SICK, message)).holders)
-        else:
-            passed_over.append(wait(draft, tracked, verdict))
-            if verdict.reason in IN_THE_QUEUE and not queue_has_stopped:
-                queue_has_stopped = not _stands_aside(draft, budget, tracked)
+        blocker = next(blockers(draft, budget, tracked, ahead), None)
+        if verdict := _cause_to_admit(draft, tracked, blocker):
+            budget.take(admit(draft, tracked, verdict).holders)
+        elif blocker:
+            in_queue = blocker.reason in IN_THE_QUEUE
+            ahead.events.append(
+                wait(draft, tracked, QUEUED if in_queue and ahead.stops_queue else blocker)
+            )
+            ahead.stops_queue |= in_queue and not _stands_aside(draft, budget, tracked)
+
+
+def _cause_to_admit(draft: Draft, tracked: TrackedEvent, blocker: Verdict | None) -> Verdict | None:
+    if blocker is None and is_beyond_budget(draft, tracked):
+        return Verdict(Reason.TERMINATE, "A Terminate needs no room in the budget.")
+    if blocker is None:
+        return Verdict(Reason.FITS, "The group has room, and no more urgent event waits.")
+    lacks_room = blocker.reason in IN_THE_QUEUE or blocker.reason is Reason.NEVER_FITS
+    if lacks_room and _restarts_sick_vms(draft, tracked):
+        message = "Its VMs were already unhealthy, so restarting them costs nothing."
+        return Verdict(Reason.SICK, message)
+    return None
 
 
 def _stands_aside(draft: Draft, budget: Budget, tracked: TrackedEvent) -> bool:
     """Or a sick VM's own repair could queue for days behind an event that its sickness blocks."""
     distant = draft.last_moment(tracked) - draft.now > draft.rules.timings.distant_event_s
     return distant and budget.waits_on_the_ailing(tracked)
-
-
-def _blocked(
-    draft: Draft,
-    budget: Budget,
-    tracked: TrackedEvent,
-    passed_over: list[TrackedEvent],
-    queue_has_stopped: bool,
-) -> Verdict | None:
-    if verdict := budget.never_fits(tracked) or (QUEUED if queue_has_stopped else None):
-        return verdict
-    looming = (other for other in passed_over if _is_better_waited_out(draft, other, tracked))
-    return budget.no_room(tracked) or (QUEUED if budget.no_room(tracked, looming) else None)
-
-
-def _is_better_waited_out(draft: Draft, other: TrackedEvent, tracked: TrackedEvent) -> bool:
-    """The other would be forced during this event's turn, and be over before its last chance."""
-    over_at = max(draft.now, other.event.not_before or 0) + draft.turn_s
-    return (
-        draft.handling(other.event) is Handling.DRAIN
-        and draft.last_moment(other) < draft.now + draft.turn_s
-        and over_at < last_chance(draft, tracked)
-    )
 
 
 def admit(

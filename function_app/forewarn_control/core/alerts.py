@@ -5,18 +5,20 @@ from collections.abc import Iterable, Iterator
 from typing import Final, NamedTuple
 
 from forewarn_contract.alerts import AlertKind
+from forewarn_contract.attention import has_drain_failed
 from forewarn_contract.reasons import Reason, Standing
+from forewarn_contract.stages import Stage
 from forewarn_contract.wording import listed
+from forewarn_control.core.alert_life import news_of, revised
+from forewarn_control.core.blockers import never_fits
 from forewarn_control.core.budget import Budget
 from forewarn_control.core.draft import Draft
 from forewarn_control.core.forecast import too_late
+from forewarn_control.core.stages import stage_of
 from forewarn_control.core.state import Alert, Member, TrackedEvent
-from forewarn_protocol.steps import Step
-from forewarn_protocol.sync import Drain, Phase
+from forewarn_protocol.sync import Phase
 
-SUBJECTS_KEPT: Final = 20
-
-SENTENCES: Final = {
+SENTENCES: Final[dict[str, str]] = {
     AlertKind.DRAIN_FAILED: "A drain failed on {vms}. The hook's output is in history.",
     AlertKind.DRAIN_FORCED: "The last moment came with no slot, so a drain was forced on {vms}.",
     AlertKind.HIT_UNDRAINED: "An event struck {vms} before a drain had finished.",
@@ -51,27 +53,19 @@ class Trouble(NamedTuple):
 
 
 def update_alerts(draft: Draft, budget: Budget) -> None:
-    vms: defaultdict[AlertKind, set[str]] = defaultdict(set)
-    events: defaultdict[AlertKind, set[str]] = defaultdict(set)
+    vms: defaultdict[str, set[str]] = defaultdict(set)
+    events: defaultdict[str, set[str]] = defaultdict(set)
     for trouble in _troubles(draft, budget):
         vms[trouble.kind].update(trouble.vms)
         events[trouble.kind].update(filter(None, [trouble.event_id]))
-    for kind, names in vms.items():
-        known = draft.alerts.get(kind)
-        event = "Each event" if len(events[kind]) > 1 else "An event"
-        alert = draft.alerts[kind] = Alert(
-            kind=kind,
-            opened_at=known.opened_at if known else draft.now,
-            message=SENTENCES[kind].format(event=event, vms=listed(names)),
-            count=len(names),
-            vms=tuple(sorted(names)[:SUBJECTS_KEPT]),
-            events=tuple(sorted(events[kind])[:SUBJECTS_KEPT]),
-        )
-        if known is None:
-            draft.record((Alert, kind), Step.ALERT_OPENED, kind, alert.message)
-    for key in sorted(draft.alerts.keys() - vms.keys()):
-        message = f"Resolved: {draft.alerts.pop(key).message}"
-        draft.record((Alert, key), Step.ALERT_RESOLVED, key, message)
+    for kind in (*vms, *sorted(draft.alerts.keys() - vms.keys())):
+        known = draft.alerts.pop(kind, None)
+        if names := vms.get(kind):
+            event = "Each event" if len(events[kind]) > 1 else "An event"
+            message = SENTENCES[kind].format(event=event, vms=listed(names))
+            draft.alerts[kind] = revised(known, kind, message, draft.now, names, events[kind])
+        for step, message in news_of(known, draft.alerts.get(kind)):
+            draft.record((Alert, kind), step, kind, message)
 
 
 def _troubles(draft: Draft, budget: Budget) -> Iterator[Trouble]:
@@ -101,28 +95,27 @@ def _of_member(draft: Draft, member: Member) -> Iterator[Trouble]:
     if draft.now - (member.feed_failing_since or draft.now) >= timings.feed_failing_s:
         yield Trouble(AlertKind.FEED_FAILING, names)
     for report in picture.events:
-        retrying = report.drain == Drain.RUNNING and report.failures > 0
-        if retrying or report.drain == Drain.FAILED:
+        if has_drain_failed(report.drain, report.failures):
             yield Trouble(AlertKind.DRAIN_FAILED, names, report.event.key)
         if report.forced:
             yield Trouble(AlertKind.DRAIN_FORCED, names, report.event.key)
 
 
 def _of_event(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Iterator[AlertKind]:
-    timings = draft.rules.timings
+    timings, stage = draft.rules.timings, stage_of(draft, tracked)
     if kind := _ALERT_BY_REASON.get(tracked.reason):
         yield kind
     if tracked.reason == Reason.NOT_REPORTED:
         # An agent's restart hides for a moment why its event waits, and must not page again.
         known = (kind for kind in _OF_WAITING if kind in draft.alerts)
         yield from (kind for kind in known if tracked.key in draft.alerts[kind].events)
-    misfit = budget.never_fits(tracked) if tracked.reason in _KEPT_BACK_FOR_NOW else None
+    misfit = never_fits(draft, budget, tracked) if tracked.reason in _KEPT_BACK_FOR_NOW else None
     if misfit and misfit.reason is Reason.NEVER_FITS:
         yield AlertKind.NEVER_FITS
     if tracked.reason == Reason.BACKING_OFF and tracked.given_back_for == Reason.DRAINS_FAILED:
         yield AlertKind.DRAIN_FAILED
     approved_s = draft.now - tracked.approval.at if tracked.approval else 0
-    if tracked.reason == Reason.APPROVED and approved_s >= timings.approved_unstarted_s:
+    if stage is Stage.APPROVED and approved_s >= timings.approved_unstarted_s:
         yield AlertKind.APPROVED_NOT_STARTED
     admitted_s = draft.now - tracked.admission.at if tracked.admission else 0
     if tracked.reason == Reason.IN_MAINTENANCE and admitted_s >= timings.maintenance_overdue_s:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from typing import Final
 
 from forewarn_contract.reasons import Reason, Standing
-from forewarn_control.core.approval import is_approved
 from forewarn_control.core.state import Member, RelayOrder, TrackedEvent
 from forewarn_control.core.timings import Timings
 from forewarn_protocol.events import Handling, handling_of
@@ -19,7 +18,7 @@ def decision_for(member: Member, tracked: TrackedEvent) -> Decision:
     admission = tracked.admission if member.vm_id in tracked.holders else None
     # An approval that is not yet sent pauses while any VM drains again, as after a boot.
     all_drained = admission is not None and admission.drained_at is not None
-    approval = tracked.approval if is_approved(tracked) and not tracked.event.started else None
+    approval = tracked.approval if tracked.is_approved and not tracked.event.started else None
     return Decision(
         event_id=tracked.key,
         reason=tracked.reason,

@@ -1,22 +1,16 @@
 """Approving admitted events, or taking their slots back."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Final
 
 from forewarn_contract.reasons import Reason, Verdict
+from forewarn_contract.stages import Stage
 from forewarn_contract.wording import listed
-from forewarn_control.core.admission import (
-    admission_stands,
-    explain,
-    needs_no_slot,
-    others_are_busy,
-    wait,
-    withdraw,
-)
+from forewarn_control.core.admission import explain, wait, withdraw
+from forewarn_control.core.blockers import blockers
 from forewarn_control.core.budget import Budget
-from forewarn_control.core.conditions import is_beyond_budget, unmet_conditions
 from forewarn_control.core.draft import Draft
+from forewarn_control.core.stages import stage_of
 from forewarn_control.core.state import Admission, DatedApproval, TrackedEvent
 from forewarn_protocol.steps import Step
 from forewarn_protocol.sync import Drain
@@ -24,10 +18,6 @@ from forewarn_protocol.sync import Drain
 FAILURES_BEFORE_GIVING_BACK: Final = 3
 MAX_RETRY_DOUBLINGS: Final = 10
 APPROVED: Final = Verdict(Reason.APPROVED, "Approved; waiting for Azure to start it.")
-
-
-def is_approved(tracked: TrackedEvent) -> bool:
-    return tracked.approval is not None and tracked.approval.terms == tracked.event.terms
 
 
 def undrained(draft: Draft, tracked: TrackedEvent, admission: Admission) -> list[str]:
@@ -42,24 +32,10 @@ def undrained(draft: Draft, tracked: TrackedEvent, admission: Admission) -> list
     return [name for name in tracked.event.resources if name.lower() not in drained]
 
 
-def broken_rules(
-    draft: Draft, budget: Budget, tracked: TrackedEvent, admission: Admission
-) -> Iterator[Verdict]:
-    """Those of the rules that admitted the event that no longer hold."""
-    yield from unmet_conditions(draft, budget, tracked)
-    still_sick = admission.as_sick and not others_are_busy(draft, tracked)
-    if is_beyond_budget(draft, tracked) or still_sick:
-        return
-    if verdict := budget.no_room(tracked):
-        yield verdict
-    if admission.drained_at is not None and (verdict := budget.unconfirmed(admission.drained_at)):
-        yield verdict
-
-
 def approve_events(draft: Draft, budget: Budget) -> None:
     for tracked in list(draft.events.values()):
         admission = tracked.admission
-        if admission and admission_stands(draft, tracked) and not needs_no_slot(draft, tracked):
+        if admission and stage_of(draft, tracked) in (Stage.ADMITTED, Stage.APPROVED):
             _review(draft, budget, tracked, admission)
 
 
@@ -68,8 +44,8 @@ def _review(draft: Draft, budget: Budget, tracked: TrackedEvent, admission: Admi
     drained_at = None if pending else (admission.drained_at or draft.now)
     admission = replace(admission, drained_at=drained_at)
     tracked = replace(tracked, admission=admission)
-    blocker = next(broken_rules(draft, budget, tracked, admission), None)
-    if is_approved(tracked):
+    blocker = next(blockers(draft, budget, tracked), None)
+    if tracked.is_approved:
         explain(draft, tracked, APPROVED)
     elif tracked.event.is_maintenance and not pending:
         message = "Drained, and keeps its slot until `forewarn-agent maintenance end`."

@@ -20,7 +20,7 @@ def is_beyond_budget(draft: Draft, tracked: TrackedEvent) -> bool:
 def unmet_conditions(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Iterator[Verdict]:
     yield from _of_its_vms(draft, budget, tracked)
     if is_platform(tracked.event) or tracked.event.is_maintenance:
-        yield from _of_policy(draft, tracked)
+        yield from policy_conditions(draft, tracked)
         yield from _of_other_work(draft, budget, tracked)
 
 
@@ -60,7 +60,7 @@ def _of_other_work(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Itera
             yield Verdict(Reason.VM_BUSY, f"Waiting for {member.name} to finish {work}.")
 
 
-def _of_policy(draft: Draft, tracked: TrackedEvent) -> Iterator[Verdict]:
+def policy_conditions(draft: Draft, tracked: TrackedEvent) -> Iterator[Verdict]:
     rules, event = draft.rules, tracked.event
     for hold in rules.holds:
         message = f"Held by {hold.actor} until {iso_time(hold.until)}: {hold.reason}"

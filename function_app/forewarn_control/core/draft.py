@@ -99,6 +99,10 @@ class Draft:
     def handling(self, event: Event) -> Handling:
         return handling_of(event, self.rules.agent_policy)
 
+    def is_optional(self, tracked: TrackedEvent) -> bool:
+        """Whether it is never forced: a long Freeze, or own maintenance."""
+        return self.handling(tracked.event) is Handling.DRAIN_IF_ROOM
+
     def lead_s(self, tracked: TrackedEvent) -> float:
         reporters = self.reporters_of(tracked).values()
         return max((each.member.picture.agent.drain_lead_s for each in reporters), default=0)

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from forewarn_contract.reasons import Reason, Standing, Verdict
 from forewarn_contract.refusals import Clash
-from forewarn_control.core.admission import admission_stands, admit, needs_no_slot
-from forewarn_control.core.approval import is_approved
+from forewarn_control.core.admission import admit
 from forewarn_control.core.draft import Draft
 from forewarn_control.core.membership import leave
+from forewarn_control.core.stages import admission_stands, needs_no_slot
 from forewarn_control.core.state import DatedApproval, Member, RelayOrder, TrackedEvent
 from forewarn_protocol.steps import Step
 from forewarn_protocol.sync import Drain
@@ -42,7 +42,7 @@ def approve(draft: Draft, event_key: str, actor: str, *, force: bool) -> None:
 
 
 def _is_forced(tracked: TrackedEvent) -> bool:
-    return tracked.approval is not None and tracked.approval.forced and is_approved(tracked)
+    return tracked.approval is not None and tracked.approval.forced and tracked.is_approved
 
 
 def _force(draft: Draft, tracked: TrackedEvent, actor: str) -> None:

@@ -43,7 +43,7 @@ def absorb(
         phase_since=now,
         policy=policy,
     )
-    entries = _unseen(old, request)
+    entries = unseen_entries(old, request)
     standing = _standing(previous, picture)
     changed = picture != old.picture or standing is not old.standing or old.silent or entries
     member = replace(
@@ -99,7 +99,7 @@ def _standing(previous: Member | None, picture: Picture) -> Standing:
     return Standing.MEMBER if fit_to_join else Standing.JOINING
 
 
-def _unseen(member: Member, request: SyncRequest) -> tuple[JournalEntry, ...]:
+def unseen_entries(member: Member, request: SyncRequest) -> tuple[JournalEntry, ...]:
     # An entry from a later epoch than its request would put the high-water mark out of reach.
     by_mark = {
         entry.mark: entry

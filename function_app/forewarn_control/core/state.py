@@ -124,6 +124,10 @@ class TrackedEvent:
     def key(self) -> str:
         return self.event.key
 
+    @property
+    def is_approved(self) -> bool:
+        return self.approval is not None and self.approval.terms == self.event.terms
+
 
 @dataclass(frozen=True, kw_only=True)
 class RelayOrder:

@@ -24,7 +24,7 @@ def track_events(draft: Draft) -> None:
         if _is_over_for_good(draft, tracked):
             _close(draft, tracked)
     for tracked in list(draft.events.values()):
-        _release(draft, tracked)
+        release_slots(draft, tracked)
 
 
 def _as_reported(
@@ -114,7 +114,7 @@ def _keeps_slot(tracked: TrackedEvent, member: Member) -> bool:
     )
 
 
-def _release(draft: Draft, tracked: TrackedEvent) -> None:
+def release_slots(draft: Draft, tracked: TrackedEvent) -> None:
     involved = {
         vm_id: member
         for vm_id in (*tracked.parties, *tracked.holders)

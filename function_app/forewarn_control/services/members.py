@@ -11,8 +11,9 @@ from forewarn_control.core.reports import leaving_record
 from forewarn_control.core.state import Member, Placement
 from forewarn_control.services.plane import ControlPlane
 from forewarn_control.storage.batches import batches
-from forewarn_control.storage.model import Conflict, Delete
-from forewarn_control.storage.rows.groups import MEMBER, Snapshot, Stored, partition_of
+from forewarn_control.storage.model import Conflict
+from forewarn_control.storage.rows.groups import MEMBER, Snapshot, partition_of
+from forewarn_control.storage.rows.kinds import Stored
 from forewarn_control.storage.rows.known_vms import KnownVm, read_known_vm, write_known_vm
 from forewarn_protocol.sync import Phase, VmFacts
 
@@ -29,11 +30,11 @@ class Located:
 
 def locate(plane: ControlPlane, placement: Placement, vm: VmFacts) -> Located:
     vm_id = vm.vm_id.lower()
-    if stored := MEMBER.get(plane.store, placement.group, vm_id):
+    if stored := MEMBER.get(plane.store, partition_of(placement.group), vm_id):
         return Located(placement, stored.value, stored.etag)
     known = read_known_vm(plane.store, vm)
     member = known.archived if known else None
-    if known and (elsewhere := MEMBER.get(plane.store, known.group, vm_id)):
+    if known and (elsewhere := MEMBER.get(plane.store, partition_of(known.group), vm_id)):
         member = elsewhere.value
         is_busy = member.picture.events or member.picture.phase != Phase.SERVING
         if is_busy or known.group == placement.group:
@@ -49,7 +50,7 @@ def archive(plane: ControlPlane, stored: Stored[Member], records: Sequence[Recor
     """The copy is written first, so a report that misses the row is sure to find it."""
     member = stored.value
     write_known_vm(plane.store, member.picture.vm, KnownVm(member.group, member))
-    deletion = Delete(MEMBER.key(member.vm_id), stored.etag)
+    deletion = MEMBER.delete(member.vm_id, stored.etag)
     plane.commit(partition_of(member.group), [deletion], records)
 
 

@@ -9,7 +9,6 @@ from forewarn_contract.reasons import Reason, Standing
 from forewarn_contract.refusals import BadInput, Clash, NotFound
 from forewarn_contract.wording import listed
 from forewarn_control.core import overrides
-from forewarn_control.core.approval import is_approved
 from forewarn_control.core.draft import Draft
 from forewarn_control.core.state import GroupState, Member, TrackedEvent
 from forewarn_control.services.members import flag_for_recheck
@@ -83,7 +82,7 @@ def _fate_of_events(state: GroupState, vm: Member) -> Iterator[str]:
         is_over = event.started or tracked.reason == Reason.RECOVERING
         if is_over or tracked.scope != vm.scope or not event.names(vm.name):
             continue
-        if is_approved(tracked):
+        if tracked.is_approved:
             forced.append(f"the {event.type} {tracked.key}")
         elif len(event.terms.vms) > 1:
             left.append(f"the {event.type} {tracked.key}")

@@ -11,7 +11,8 @@ from forewarn_control.services.plane import ControlPlane, retrying
 from forewarn_control.storage.batches import batches
 from forewarn_control.storage.model import Conflict
 from forewarn_control.storage.rows.fleet import load_fleet
-from forewarn_control.storage.rows.groups import GROUP, Snapshot, Stored, load_group, partition_of
+from forewarn_control.storage.rows.groups import GROUP, Snapshot, load_group, partition_of
+from forewarn_control.storage.rows.kinds import Stored
 
 # With no news, a pass seldom decides anything, so these are spaced further apart.
 SPACINGS_WITHOUT_NEWS: Final = 10
@@ -30,7 +31,9 @@ def try_pass(
 
 def run_pass(plane: ControlPlane, group: str, amendment: Amendment | None = None) -> GroupState:
     """Run a pass now. One that is under way loses its claim, and commits nothing more."""
-    return retrying(lambda: _run(plane, group, GROUP.get(plane.store, group), amendment))
+    return retrying(
+        lambda: _run(plane, group, GROUP.get(plane.store, partition_of(group)), amendment)
+    )
 
 
 def is_stale(plane: ControlPlane, group_row: GroupRow) -> bool:
@@ -73,7 +76,7 @@ def _run(
     try:
         rules = fleet.rules_for(group, plane.clock(), plane.timings)
         outcome = decide(snapshot.state, rules, amendment)
-        return _commit(plane, snapshot, outcome, claim.etag, started_at)
+        return commit_pass(plane, snapshot, outcome, claim.etag, started_at)
     except (Conflict, Refusal):
         # If the claim is still ours, the next caller need not wait for it to run out.
         with suppress(Conflict):
@@ -81,7 +84,7 @@ def _run(
         raise
 
 
-def _commit(
+def commit_pass(
     plane: ControlPlane, snapshot: Snapshot, outcome: Decided, etag: str, started_at: float
 ) -> GroupState:
     now, group_row = plane.clock(), outcome.state.group_row

@@ -28,13 +28,13 @@ from forewarn_control.storage.rows.groups import (
     GROUP,
     MEMBER,
     Snapshot,
-    Stored,
     load_group,
     partition_of,
     rows_by_group,
     snapshot_of,
 )
 from forewarn_control.storage.rows.history import file_records, prune
+from forewarn_control.storage.rows.kinds import Stored
 from forewarn_control.storage.rows.outbox import outbox_rows, records_in
 
 OUTBOX_ROWS_PER_ROUND: Final = 1000

@@ -11,7 +11,7 @@ from forewarn_control.identity.access import Caller
 from forewarn_control.services.members import locate
 from forewarn_control.services.passes import is_stale, spacing_s, try_pass
 from forewarn_control.services.plane import ControlPlane, retrying
-from forewarn_control.storage.model import Delete, Write
+from forewarn_control.storage.model import Write
 from forewarn_control.storage.rows.fleet import current_policy
 from forewarn_control.storage.rows.groups import EVENT, GROUP, MEMBER, RELAY, partition_of
 from forewarn_protocol.sync import Relay, SyncAnswer, SyncRequest
@@ -79,14 +79,14 @@ def _store_report(plane: ControlPlane, placement: Placement, request: SyncReques
     now = plane.clock()
     absorbed = absorb(previous, request, located.placement, policy, now)
     carried_out = {entry.relayed_for for entry in absorbed.entries} - {""}
-    orders = RELAY.in_group(plane.store, group) if recheck or carried_out else []
+    orders = RELAY.all(plane.store, partition_of(group)) if recheck or carried_out else []
     orders = [order for order in orders if order.value.scope == located.placement.scope]
     done = [order for order in orders if order.value.vm_id in carried_out]
     waiting = [order.value for order in orders if order not in done]
     member = replace(absorbed.member, recheck=bool(waiting))
     writes: list[Write] = [
         MEMBER.put(member.vm_id, member, located.etag),
-        *(Delete(RELAY.key(order.value.vm_id), order.etag) for order in done),
+        *(RELAY.delete(order.value.vm_id, order.etag) for order in done),
     ]
     plane.commit(partition_of(group), writes, absorbed.records)
     relays = tuple(relay for order in waiting for relay in relays_for(member, order, now))
@@ -98,14 +98,18 @@ def _decisions(plane: ControlPlane, member: Member, is_news: bool) -> _Decided:
     if not reports and not is_news:
         return _Decided(GroupRow(group=group), {}, has_seen_news=False)
     keys = [report.event.key for report in reports]
-    stored = GROUP.get(store, group)
+    stored = GROUP.get(store, partition_of(group))
     group_row = stored.value if stored else GroupRow(group=group)
     has_seen_news = not is_news and group_row.pass_started_at >= member.changed_at + COMMIT_MARGIN_S
     wants_pass = not has_seen_news or (_waits(member) and is_stale(plane, group_row))
     if wants_pass and (state := try_pass(plane, group, stored)):
         events = {key: state.events[key] for key in keys if key in state.events}
         return _Decided(state.group_row, events, has_seen_news=True)
-    events = {key: tracked.value for key in keys if (tracked := EVENT.get(store, group, key))}
+    events = {
+        key: tracked.value
+        for key in keys
+        if (tracked := EVENT.get(store, partition_of(group), key))
+    }
     return _Decided(group_row, events, has_seen_news)
 
 

@@ -1,8 +1,10 @@
 """Values as row data, each with the version of its format, and text as part of a key."""
 
 import hashlib
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Final, Generic, TypeVar
+from typing import Any, Final, Generic, TypeVar
 from urllib.parse import quote
 
 from pydantic import TypeAdapter, ValidationError
@@ -20,11 +22,18 @@ class _Envelope(Generic[T]):
     value: T
 
 
-class Codec(Generic[T]):
-    """A field with a default can be added within a format. Any other change needs a new one."""
+_ANY_FORMAT: Final = TypeAdapter(_Envelope[Any])
+Upgrade = Callable[[Any], Any]
 
-    def __init__(self, kind: type[T], format_version: int = 1) -> None:
-        self._format = format_version
+
+class Codec(Generic[T]):
+    """A field with a default can be added within a format. Any other change needs an upgrade.
+
+    The first of `upgrades` takes a value's JSON from format 1 to 2, and so on.
+    """
+
+    def __init__(self, kind: type[T], upgrades: Sequence[Upgrade] = ()) -> None:
+        self._format, self._upgrades = 1 + len(upgrades), upgrades
         self._adapter: TypeAdapter[_Envelope[T]] = TypeAdapter(_Envelope[kind])  # type: ignore[valid-type]
 
     def encode(self, value: T) -> str:
@@ -36,14 +45,24 @@ class Codec(Generic[T]):
 
     def decode(self, data: str) -> T:
         try:
-            envelope = self._adapter.validate_json(data)
+            if not data.startswith(f'{{"format":{self._format},'):
+                data = self._upgraded(_ANY_FORMAT.validate_json(data))
+            return self._adapter.validate_json(data).value
         except ValidationError as error:
             where = ".".join(map(str, error.errors()[0]["loc"]))
             message = f"A stored row is damaged at {where!r}, or is from a newer Forewarn."
             raise StoreError(message) from None
-        if envelope.format != self._format:
-            raise StoreError(f"A stored row has format {envelope.format}, from a newer Forewarn.")
-        return envelope.value
+
+    def _upgraded(self, stored: _Envelope[Any]) -> str:
+        if not 1 <= stored.format <= self._format:
+            raise StoreError(f"A stored row has format {stored.format}, from a newer Forewarn.")
+        value = stored.value
+        try:
+            for upgrade in self._upgrades[stored.format - 1 :]:
+                value = upgrade(value)
+        except (LookupError, TypeError, ValueError):
+            raise StoreError(f"A stored row of format {stored.format} is damaged.") from None
+        return json.dumps({"format": self._format, "value": value})
 
 
 def key_part(text: str) -> str:

@@ -24,6 +24,7 @@ from forewarn_protocol.sync import SyncAnswer, SyncRequest
 from forewarn_sim.virtual.checker import Checker, Reading
 from forewarn_sim.virtual.clock import DAY, START, Clock
 from forewarn_sim.virtual.faults import Dice, Fault
+from forewarn_sim.virtual.moves import Moves
 from forewarn_sim.virtual.storage import FaultyStore, InstanceDied
 from forewarn_sim.virtual.timeline import Timeline
 
@@ -50,6 +51,7 @@ class Control:
             LimitedStore(self._database), directory, clock=lambda: clock.now, random=dice
         )
         self.calls = 0
+        self._moves = Moves(self.direct)
         self._down_until = clock.now
         self._sweep_regularly()
 
@@ -68,7 +70,7 @@ class Control:
         """Start the work on a new instance. `forcing`: it is an operator's `--force`."""
         direct, reading = self.direct, Reading(forcing)
         store = FaultyStore(
-            direct.store, self._clock, self._dice, self._checker, reading, self.is_down
+            direct.store, self._clock, self._dice, self._checker, reading, self.is_down, self._moves
         )
         plane = ControlPlane(store, direct.directory, clock=direct.clock, random=self._dice)
 

@@ -14,9 +14,11 @@ from forewarn_control.storage.model import (
     Table,
     Write,
 )
-from forewarn_sim.virtual.checker import Checker, Reading
+from forewarn_control.storage.rows.groups import EVENT
+from forewarn_sim.virtual.checker import Checker, Promise, Reading
 from forewarn_sim.virtual.clock import Clock
 from forewarn_sim.virtual.faults import Dice, Fault
+from forewarn_sim.virtual.moves import Moves
 
 USUAL_LATENCY_S: Final = (0.003, 0.02)
 # Long enough to outlast the claim on a pass.
@@ -38,9 +40,11 @@ class FaultyStore:
         checker: Checker,
         reading: Reading,
         is_down: Callable[[], bool],
+        moves: Moves,
     ) -> None:
         self._inner, self._clock, self._dice = inner, clock, dice
         self._checker, self._reading, self._is_down = checker, reading, is_down
+        self._moves = moves
 
     def get(self, table: Table, partition: str, key: str) -> Row | None:
         self._travel()
@@ -60,6 +64,9 @@ class FaultyStore:
         if table is Table.LIVE:
             rows = {each.key: each.data if isinstance(each, Put) else None for each in writes}
             self._checker.committed(self._reading, partition, rows)
+            if any(key.startswith(EVENT.prefix) for key in rows):
+                for group, finding in self._moves.illegal_in(partition):
+                    self._checker.broken(Promise.RECORD, group, [finding], "Illegal move: ")
         if self._dice.strikes(Fault.COMMIT_REPORTS_ERROR):
             raise self._dice.choice([Conflict, StoreError])("injected after the commit")
         return etags

@@ -41,7 +41,7 @@ class Leasing(ExitStack):
     def __init__(self, arm, clock=None, store=None, directory=None, gate=None, role=True):
         super().__init__()
         self.arm, self.clock, self.gate = arm, clock or Clock(), gate or LocalGate()
-        self.store = store or FaultyStore(ledger.PARTITION)
+        self.store = store or FaultyStore(ledger.LEASES)
         self.plane = ControlPlane(
             LimitedStore(self.store),
             directory or LocalDirectory(),
@@ -72,7 +72,7 @@ class LeasedSet(Leasing):
     """With one scale set, whose VM's calls the test makes. `arm` must run on a `Clock`."""
 
     def __init__(self, arm, store=None, flexible=False, role=True):
-        store = store or FaultyStore(ledger.PARTITION)
+        store = store or FaultyStore(ledger.LEASES)
         directory = ArmDirectory(
             LimitedStore(store), arm.url, CONTROL, arm.subscription_id, arm.clock
         )

@@ -14,10 +14,10 @@ from forewarn_control.services.alerting.formats import TEST_KIND
 from forewarn_control.services.alerting.webhook import Undelivered, send
 from forewarn_control.services.plane import ControlPlane, retrying
 from forewarn_control.storage.batches import batches
-from forewarn_control.storage.model import Conflict, Delete
+from forewarn_control.storage.model import Conflict
 from forewarn_control.storage.rows.fleet import load_fleet
-from forewarn_control.storage.rows.groups import Stored
-from forewarn_control.storage.rows.pages import PAGES, load_pages, page_key, put_page
+from forewarn_control.storage.rows.kinds import Stored
+from forewarn_control.storage.rows.pages import PAGE, PAGES
 from forewarn_protocol.steps import Step
 
 # Sending stops here until the next sweep, which has decisions to make first.
@@ -44,24 +44,26 @@ class Dispatcher:
 
     def _store_pages(self, alerts: Sequence[Record]) -> None:
         plane = self.plane
-        stored = load_pages(plane.store)
+        stored = PAGE.all(plane.store, PAGES)
         before = {each.value.id: each.value for each in stored}
         etags = {each.value.id: each.etag for each in stored}
         after = take_in(before, alerts, self._routes(), plane.clock()).values()
         changed = (page for page in after if page != before.get(page.id))
-        for batch in batches([put_page(page, etags.get(page.id))] for page in changed):
+        for batch in batches([PAGE.put(page.id, page, etags.get(page.id))] for page in changed):
             plane.commit(PAGES, batch)
 
     def deliver(self) -> None:
         started = self.plane.clock()
         down: set[tuple[str, str]] = set()
         # Receivers that work go first, so that dead ones cannot use up their time.
-        for stored in sorted(load_pages(self.plane.store), key=lambda each: each.value.failures):
+        for stored in sorted(
+            PAGE.all(self.plane.store, PAGES), key=lambda each: each.value.failures
+        ):
             page, now = stored.value, self.plane.clock()
             is_due = page.has_news and page.send_at <= now and page.receiver not in down
             with suppress(Conflict):
                 if self._is_done_with(page, now):
-                    self.plane.commit(PAGES, [Delete(page_key(page), stored.etag)])
+                    self.plane.commit(PAGES, [PAGE.delete(page.id, stored.etag)])
                 elif is_due and now - started < SENDING_S and not self._send_news(stored):
                     down.add(page.receiver)
 
@@ -97,7 +99,7 @@ class Dispatcher:
                 send_at=now + wait_s,
                 finished_at=now if page.is_resolved and page.failures >= MAX_FAILURES else None,
             )
-        self.plane.commit(PAGES, [put_page(page, stored.etag)])
+        self.plane.commit(PAGES, [PAGE.put(page.id, page, stored.etag)])
         return not page.problem
 
     def test_routes(self, actor: str) -> Iterator[RouteTest]:

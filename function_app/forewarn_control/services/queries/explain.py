@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from typing import Final
 
 from forewarn_contract.answers import Explanation
-from forewarn_contract.reasons import Reason, Verdict
+from forewarn_contract.reasons import IN_THE_QUEUE, Reason, Verdict
 from forewarn_contract.refusals import NotFound, Problem
+from forewarn_contract.stages import Stage
 from forewarn_contract.wording import counted, listed
-from forewarn_control.core.admission import admission_stands, needs_no_slot, out_of_the_queue
-from forewarn_control.core.approval import broken_rules, is_approved, undrained
+from forewarn_control.core.approval import undrained
+from forewarn_control.core.blockers import QUEUED, Ahead, blockers
 from forewarn_control.core.budget import Budget
-from forewarn_control.core.conditions import is_beyond_budget
 from forewarn_control.core.draft import Draft
 from forewarn_control.core.forecast import queue_of
+from forewarn_control.core.stages import needs_no_slot, stage_of
 from forewarn_control.core.state import Admission, TrackedEvent
 from forewarn_control.services.plane import ControlPlane
 from forewarn_control.services.queries.lookup import one_event_id
@@ -34,37 +35,44 @@ def explain_event(plane: ControlPlane, typed: str) -> Explanation:
     if key is None:
         message = f"No event has the id {typed}. `forewarn status` and `history` list them."
         raise NotFound("no_such_event", message)
-    now, view, blockers = plane.clock(), None, list[Verdict]()
+    now, view, found = plane.clock(), None, list[Verdict]()
     if group := next((group for group, tracked in open_events if tracked.key == key), None):
         rules = load_fleet(plane.store).rules_for(group, now, plane.timings)
         draft = Draft(load_group(plane.store, group).state, rules)
         if tracked := draft.events.get(key):
             view = next(each for each in event_views(draft) if each.id == key)
-            blockers = list(_blockers(draft, Budget(draft), tracked))
+            found = list(_blockers(draft, Budget(draft), tracked))
     return Explanation(
         time=now,
         event_id=key,
         event=view,
-        blockers=tuple(Problem(reason=each.reason, message=each.message) for each in blockers),
+        blockers=tuple(Problem(reason=each.reason, message=each.message) for each in found),
         records=tuple(record for record in records if record.event_id == key),
     )
 
 
 def _blockers(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Iterator[Verdict]:
-    if tracked.reason == Reason.RECOVERING:
+    """The core's own list, with the VMs and events behind each named."""
+    stage = stage_of(draft, tracked)
+    if stage is Stage.RECOVERING:
         for vm_id in tracked.parties[:MAX_VMS_EXPLAINED]:
             if member := draft.members.get(vm_id):
                 yield Verdict(Reason.RECOVERING, f"{member.name} is {member.picture.phase}.")
-    elif needs_no_slot(draft, tracked) or is_approved(tracked):
+    if needs_no_slot(draft, tracked) or tracked.is_approved:
         return
-    elif tracked.admission and admission_stands(draft, tracked):
+    if stage is Stage.ADMITTED and tracked.admission:
         yield from _undrained_vms(draft, tracked, tracked.admission)
-        if not tracked.event.is_maintenance:
-            yield from broken_rules(draft, budget, tracked, tracked.admission)
-    else:
-        yield from out_of_the_queue(draft, budget, tracked)
-        if not is_beyond_budget(draft, tracked):
-            yield from _lack_of_room(draft, budget, tracked)
+        if tracked.event.is_maintenance:
+            return
+    queue = queue_of(draft)
+    ahead = queue[: queue.index(tracked)] if tracked in queue else []
+    for verdict in blockers(draft, budget, tracked, Ahead(ahead, stops_queue=bool(ahead))):
+        if verdict is not QUEUED:
+            yield verdict
+            yield from _users_of_budget(draft, budget, verdict)
+        elif ahead:
+            message = f"{counted(len(ahead), 'event')} ahead of it, led by {_label(ahead[0])}."
+            yield Verdict(Reason.QUEUED, message)
 
 
 def _undrained_vms(draft: Draft, tracked: TrackedEvent, admission: Admission) -> Iterator[Verdict]:
@@ -79,21 +87,13 @@ def _undrained_vms(draft: Draft, tracked: TrackedEvent, admission: Admission) ->
             yield Verdict(Reason.DRAINING, f"{name} learns of its slot at its next call.")
 
 
-def _lack_of_room(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Iterator[Verdict]:
-    if verdict := budget.never_fits(tracked):
-        yield verdict
-        return
-    if verdict := budget.no_room(tracked):
-        yield verdict
+def _users_of_budget(draft: Draft, budget: Budget, blocker: Verdict) -> Iterator[Verdict]:
+    if blocker.reason in IN_THE_QUEUE:
         for vm_id, cause in sorted(budget.unavailable.items())[:MAX_VMS_EXPLAINED]:
             held_for = [_label(each) for each in draft.events.values() if vm_id in each.holders]
             slot = f", and holds a slot for {listed(held_for)}" if held_for else ""
             name, why = draft.members[vm_id].name, cause.replace("_", " ")
-            yield Verdict(verdict.reason, f"{name} is unavailable ({why}){slot}.")
-    queue = queue_of(draft)
-    if tracked in queue and (ahead := queue[: queue.index(tracked)]):
-        message = f"{counted(len(ahead), 'event')} ahead of it, led by {_label(ahead[0])}."
-        yield Verdict(Reason.QUEUED, message)
+            yield Verdict(blocker.reason, f"{name} is unavailable ({why}){slot}.")
 
 
 def _label(tracked: TrackedEvent) -> str:

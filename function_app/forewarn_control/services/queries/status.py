@@ -1,8 +1,7 @@
 """What is happening now."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Final
+from collections.abc import Iterator
 
 from forewarn_contract.alerts import AlertKind
 from forewarn_contract.answers import (
@@ -17,30 +16,21 @@ from forewarn_contract.answers import (
     UnavailableVm,
 )
 from forewarn_contract.policy.document import matches
-from forewarn_contract.reasons import Reason, Standing
+from forewarn_contract.reasons import Standing
 from forewarn_contract.stages import Stage
 from forewarn_control.core.budget import Budget, is_platform
 from forewarn_control.core.draft import Draft
 from forewarn_control.core.forecast import queue_of
 from forewarn_control.core.membership import UNNOTICED_SWEEPS, Silence
+from forewarn_control.core.stages import stage_of
 from forewarn_control.core.state import Hold, TrackedEvent
 from forewarn_control.services.plane import ControlPlane
 from forewarn_control.services.protection.alerts import stuck_alerts
 from forewarn_control.services.queries.leases import lease_views
 from forewarn_control.storage.rows.fleet import Fleet, load_fleet
 from forewarn_control.storage.rows.groups import groups_matching
-from forewarn_control.storage.rows.pages import load_pages
+from forewarn_control.storage.rows.pages import PAGE, PAGES
 from forewarn_protocol.sync import Drain
-
-_STAGE_BY_REASON: Final[Mapping[str, Stage]] = {
-    Reason.RECOVERING: Stage.RECOVERING,
-    Reason.STARTED: Stage.STARTED,
-    Reason.RIDDEN_OUT: Stage.RIDDEN_OUT,
-    Reason.TOO_LATE: Stage.RIDDEN_OUT,
-    Reason.UNKNOWN_EVENT: Stage.UNKNOWN,
-    Reason.PREEMPT: Stage.UNSLOTTED,
-    Reason.APPROVED: Stage.APPROVED,
-}
 
 
 def drafts(plane: ControlPlane, fleet: Fleet, match: str) -> Iterator[Draft]:
@@ -81,7 +71,7 @@ def fleet_status(plane: ControlPlane, match: str = "*") -> Status:
 
 def _undelivered(plane: ControlPlane) -> Iterator[AlertView]:
     """A broken route cannot report itself, so it shows here."""
-    failing = [each.value for each in load_pages(plane.store) if each.value.problem]
+    failing = [each.value for each in PAGE.all(plane.store, PAGES) if each.value.problem]
     if failing:
         problems = " ".join(sorted({f"{page.secret}: {page.problem}" for page in failing}))
         yield AlertView(
@@ -138,12 +128,6 @@ def event_views(draft: Draft) -> tuple[EventView, ...]:
 def _event_view(draft: Draft, tracked: TrackedEvent, queue_position: int | None) -> EventView:
     event, vms = tracked.event, tuple(_event_vms(draft, tracked))
     has_deadline = event.not_before is not None and not event.is_maintenance
-    if tracked.reason in _STAGE_BY_REASON:
-        stage = _STAGE_BY_REASON[tracked.reason]
-    elif tracked.admission:
-        stage = Stage.ADMITTED
-    else:
-        stage = Stage.UNSLOTTED if any(vm.forced for vm in vms) else Stage.WAITING
     return EventView(
         id=tracked.key,
         group=draft.before.name,
@@ -155,7 +139,7 @@ def _event_view(draft: Draft, tracked: TrackedEvent, queue_position: int | None)
         first_seen=tracked.first_seen,
         not_before=event.not_before,
         last_moment=max(0, draft.last_moment(tracked)) if has_deadline else None,
-        stage=stage,
+        stage=stage_of(draft, tracked),
         reason=tracked.reason,
         message=tracked.message,
         admission=tracked.admission.number if tracked.admission else None,

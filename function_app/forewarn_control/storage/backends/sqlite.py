@@ -19,21 +19,23 @@ from forewarn_control.storage.model import (
     Write,
 )
 
-SCHEMA_VERSION: Final = 1
 PAGE_ROWS: Final = 1000
 BUSY_TIMEOUT_S: Final = 10.0
 BUSY_RETRY_S: Final = 0.02
 
-_SCHEMA: Final = (
-    """CREATE TABLE entities (
+# The statements that bring the database up to each version, from the one before.
+_UPGRADES: Final = [
+    (
+        """CREATE TABLE entities (
         tbl TEXT NOT NULL, part TEXT NOT NULL, key TEXT NOT NULL,
         data TEXT NOT NULL, etag TEXT NOT NULL,
         PRIMARY KEY (tbl, part, key))""",
-    # ETags count writes, so a row that is deleted and made again never repeats one.
-    "CREATE TABLE counter (writes INTEGER NOT NULL)",
-    "INSERT INTO counter VALUES (0)",
-    f"PRAGMA user_version = {SCHEMA_VERSION}",
-)
+        # ETags count writes, so a row that is deleted and made again never repeats one.
+        "CREATE TABLE counter (writes INTEGER NOT NULL)",
+        "INSERT INTO counter VALUES (0)",
+    )
+]
+SCHEMA_VERSION: Final = len(_UPGRADES)
 _SELECT: Final = "SELECT part, key, data, etag FROM entities WHERE tbl = ?"
 _ONE_ROW: Final = "tbl = ? AND part = ? AND key = ?"
 _INSERT: Final = "INSERT INTO entities VALUES (?, ?, ?, ?, ?) ON CONFLICT (tbl, part, key) DO "
@@ -145,8 +147,8 @@ class SqliteStore:
                     f"{self._path} was written by a newer Forewarn (schema {version}; this one "
                     f"reads {SCHEMA_VERSION}). Upgrade Forewarn, or use another data directory."
                 )
-            if version == 0:
-                for statement in _SCHEMA:
+            for number, statements in enumerate(_UPGRADES[version:], version + 1):
+                for statement in (*statements, f"PRAGMA user_version = {number}"):
                     self._db.execute(statement)
 
     def _switch_to_wal(self) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any, Final, Generic, TypeVar
+from typing import Any, Final, TypeVar
 
 from forewarn_contract.policy.document import matches
 from forewarn_control.core.draft import Change
@@ -15,39 +15,14 @@ from forewarn_control.core.state import (
     RelayOrder,
     TrackedEvent,
 )
-from forewarn_control.storage.codec import Codec, key_part
-from forewarn_control.storage.model import Delete, Expect, Put, Row, Span, Store, Table, Write
+from forewarn_control.storage.codec import key_part
+from forewarn_control.storage.model import Delete, Row, Span, Store, Table, Write
+from forewarn_control.storage.rows.kinds import RowKind
 
 T = TypeVar("T")
 
 _GROUP_PREFIX: Final = "group|"
 ALL_GROUPS: Final = Span.prefix(_GROUP_PREFIX)
-
-
-@dataclass(frozen=True)
-class Stored(Generic[T]):
-    value: T
-    etag: str
-
-
-class RowKind(Generic[T]):
-    def __init__(self, prefix: str, kind: type[T]) -> None:
-        self.prefix = f"{prefix}|"
-        self.codec = Codec(kind)
-
-    def key(self, name: str = "") -> str:
-        return self.prefix + key_part(name)
-
-    def get(self, store: Store, group: str, name: str = "") -> Stored[T] | None:
-        row = store.get(Table.LIVE, partition_of(group), self.key(name))
-        return Stored(self.codec.decode(row.data), row.etag) if row else None
-
-    def in_group(self, store: Store, group: str) -> list[Stored[T]]:
-        rows = store.query(Table.LIVE, Span.only(partition_of(group)), Span.prefix(self.prefix))
-        return [Stored(self.codec.decode(row.data), row.etag) for row in rows]
-
-    def put(self, name: str, value: T, etag: str | None) -> Put:
-        return Put(self.key(name), self.codec.encode(value), etag or Expect.ABSENT)
 
 
 GROUP: Final = RowKind("a", GroupRow)

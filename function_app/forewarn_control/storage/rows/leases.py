@@ -1,0 +1,20 @@
+"""The partition of leases: a row for each guarded VM, and one for each group's alert."""
+
+from dataclasses import dataclass
+from typing import Final
+
+from forewarn_control.core.protection import Guard
+from forewarn_control.core.state import Alert
+from forewarn_control.storage.rows.kinds import RowKind
+
+LEASES: Final = "leases"
+
+
+@dataclass(frozen=True)
+class GroupAlert:
+    group: str
+    alert: Alert
+
+
+GUARD: Final = RowKind("l", Guard)
+LEASE_ALERT: Final = RowKind("a", GroupAlert)
