@@ -1,7 +1,5 @@
 """The manual's examples load, and its links lead somewhere."""
 
-from tests import diagrams
-
 import json
 import os
 import re
@@ -15,6 +13,7 @@ from forewarn_contract.policy.document import PolicyKeys, parse_policy
 from forewarn_control.http.intake import parse_sync
 from forewarn_control.services.sync import handle_sync
 from forewarn_protocol.steps import Step
+from tests import diagrams
 from tests.rigs.plane.world import CALLER, World
 
 ROOT = Path(__file__).parent.parent
