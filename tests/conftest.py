@@ -1,5 +1,6 @@
 import os
 import runpy
+import sys
 from pathlib import Path
 
 from hypothesis import HealthCheck, settings
@@ -10,6 +11,9 @@ runpy.run_path(str(GUARD / "sitecustomize.py"))
 os.environ["PYTHONPATH"] = str(GUARD)
 # Azure's SDK would otherwise ask the real metadata address for tokens. Nothing listens on port 9.
 os.environ["AZURE_POD_IDENTITY_AUTHORITY_HOST"] = "http://127.0.0.1:9"
+# Many container images set this. Each of the suite's processes would then compile Forewarn anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 settings.register_profile(
     "seeded",
