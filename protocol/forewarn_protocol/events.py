@@ -43,6 +43,13 @@ class LongFreeze:
     RIDE_OUT: Final = "ride_out"
 
 
+class Rejoin:
+    """When a VM that was drained for a Reboot or Redeploy recovers."""
+
+    AFTER_EVENT: Final = "after_event"
+    AFTER_BOOT: Final = "after_boot"
+
+
 # A new type of Azure's goes here, and the lists below follow. A Freeze is handled by its length.
 _HANDLING_BY_TYPE: Final = {
     EventType.REBOOT: Handling.DRAIN,
@@ -123,6 +130,7 @@ class AgentPolicy(Message):
     long_freeze: str = LongFreeze.DRAIN_IF_ROOM
     min_available: int | None = None
     heartbeat_s: float = 300
+    rejoin: str = Rejoin.AFTER_EVENT
 
 
 _HANDLING_OF_LONG_FREEZE: Final = {

@@ -14,6 +14,7 @@ from forewarn_protocol.limits import (
     MAX_ENTRIES_PER_SYNC,
     MAX_EVENTS_PER_PICTURE,
     MAX_GROUP_TAG_CHARS,
+    MAX_TIME,
     NAME,
     OPTIONAL_NAME,
     SECONDS,
@@ -24,6 +25,10 @@ from forewarn_protocol.limits import (
 
 SYNC_PATH: Final = "/api/v1/sync"
 GROUP_TAG: Final = "forewarn-group"
+# `AgentFacts.protocol`. From 2 an agent waits for a go-ahead, and shows that it has recovered.
+PROTOCOL: Final = 2
+# The one `Decision.reason` that an agent acts on: it refuses its own maintenance at once.
+ONLY_MEMBER: Final = "only_member"
 
 
 class Phase:
@@ -34,6 +39,9 @@ class Phase:
     DRAINED: Final = "drained"
     RECOVERING: Final = "recovering"  # until `recover` has succeeded and `health` has passed
     REJOINING: Final = "rejoining"  # taking traffic, until `ready` has passed
+    # Its `drain` hook ran, no boot followed, and it has no hook that would start or check the
+    # service again. It lasts until a boot or a person's word.
+    STRANDED: Final = "stranded"
 
 
 class Drain:
@@ -66,6 +74,7 @@ class VmFacts(Message):
     scale_set_id: str = field(default="", metadata={"max_length": MAX_ARM_ID_CHARS})
     group_tag: str = field(default="", metadata={"max_length": MAX_GROUP_TAG_CHARS})
     zone: str = field(default="", metadata=OPTIONAL_NAME)
+    fault_domain: str = field(default="", metadata=OPTIONAL_NAME)
     spot: bool = False
 
 
@@ -82,10 +91,16 @@ class AgentFacts(Message):
     observe: bool = False
     hooks: tuple[str, ...] = field(default=(), metadata={"max_length": 16})
     traffic: TrafficFacts | None = None
+    protocol: int = field(default=1, metadata=COUNT)
 
     @property
     def can_drain(self) -> bool:
         return "drain" in self.hooks or self.traffic is not None
+
+    @property
+    def drain_is_one_way(self) -> bool:
+        """Whether only a boot would undo the `drain` hook. It is then not run for a Freeze."""
+        return "drain" in self.hooks and {"recover", "health", "ready"}.isdisjoint(self.hooks)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,11 +116,15 @@ class EventReport(Message):
     failures: int = field(default=0, metadata=COUNT)
     # The last moment came with no admission, so the drain began without one.
     forced: bool = False
-    # The health hook was failing when the event was first seen, and not because of a drain.
-    # A hook that has not answered yet is not failing.
+    # `health`, `ready` or `recover` was failing when the event was first seen, and not because
+    # of a drain. A hook that has not answered yet is not failing.
     sick: bool = False
     # The agent approved its own Terminate while the control plane was out of reach.
     self_approved: bool = False
+    # The Reboot or Redeploy has started, and has been seen to boot the VM.
+    booted: bool = False
+    # Own maintenance that may leave no member serving.
+    alone: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +135,13 @@ class Picture(Message):
     agent: AgentFacts
     phase: str = field(default=Phase.SERVING, metadata=NAME)
     healthy: bool = True
+    # False from a boot until `ready` has passed.
+    ready: bool = True
+    # Above the mark of every call that was made before the VM last finished recovering. One that
+    # is not above a call which showed the VM drained means that the agent has lost its state.
+    recovered: Mark = field(default_factory=Mark)
+    # How far the VM's clock is ahead of the control plane's, in whole minutes.
+    clock_skew_s: int = field(default=0, metadata={"ge": -MAX_TIME, "le": MAX_TIME})
     # False until this run's first good poll, and while polls keep failing.
     feed_ok: bool = True
     shutting_down: bool = False
@@ -157,6 +183,13 @@ class SyncRequest(Message):
     journal: tuple[JournalEntry, ...] = field(
         default=(), metadata={"max_length": MAX_ENTRIES_PER_SYNC}
     )
+    # The answer to a roll call: the keys of the newest events in the feed that name only other
+    # VMs, and need a slot.
+    neighbours_events: tuple[str, ...] = field(
+        default=(), metadata={"max_length": MAX_EVENTS_PER_PICTURE}
+    )
+    # By the control plane's clock, if the agent knows it. A delayed call shows no more than this.
+    sent_at: float | None = field(default=None, metadata=TIME)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,6 +212,7 @@ class Decision(Message):
     admission: int | None = None
     # What `admission` was decided on. An agent starts no drain on terms that its poll contradicts.
     terms: Terms | None = None
+    # For own maintenance, this is the go-ahead.
     approval: Approval | None = None
 
 
@@ -222,3 +256,5 @@ class SyncAnswer(Message):
     # Peers not to hand a role to, as of the last pass. Sent only to a VM with an event.
     unavailable: tuple[str, ...] = ()
     relays: tuple[Relay, ...] = ()
+    # The VM was drained, and its agent shows no recovery since. It counts as out until one does.
+    recover: bool = False

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Annotated, Final, Self
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
 from forewarn_contract.policy.fields import Section
 
@@ -104,6 +104,8 @@ class Blackout(Section):
     begins: Annotated[datetime, BeforeValidator(_read_instant)] = Field(alias="from")
     ends: Annotated[datetime, BeforeValidator(_read_instant)] = Field(alias="to")
     reason: str = Field("", max_length=200)
+    # It never gives way, though a limit will break.
+    strict: StrictBool = False
 
     @model_validator(mode="after")
     def _ends_after_it_begins(self) -> Self:
