@@ -69,11 +69,11 @@ def test_a_file_saved_on_windows_reads_the_same():
         ('[defaults]\napproval = { reboot = "auto", Reboot = "never" }', "twice"),
         ("[[groups]]\nmin_available = 2", "groups[1].match: is required"),
         ('[groups]\nmatch = "a"', "groups: must be a list"),
-        (window(days='["Caturday"]'), "defaults.windows[1].days[1]: 'Caturday' is not a day"),
+        (window(days='["Caturday"]'), "defaults.windows[1].days: 'Caturday' is not a day"),
         (window(days="[]"), "days: must not be empty"),
         (window(opens="10pm"), "windows[1].from: '10pm' is not a time of day"),
         (window(zone="../etc/passwd"), "is not a time zone"),
-        ("[defaults]\nblackouts = [{ from = 2027-11-25, to = 2027-11-30 }]", "a time and a zone"),
+        ("[defaults]\nblackouts = [{ from = 2027-11-25, to = 2027-11-30 }]", "needs a zone"),
         (
             "[defaults]\nblackouts = [{ from = 2027-11-25T00:00:00Z, to = 2027-11-24T00:00:00Z }]",
             "must be later",
@@ -196,12 +196,12 @@ def test_a_plan_shows_the_change_for_each_group_and_the_rules_that_do_nothing():
 
 
 def test_one_check_shows_every_fault_of_a_table_and_no_false_one():
-    text = window(days='["Mon-Fri"]') + 'max_unavailible = 1\nmin_available = "2"\nblackout = []'
+    text = window(days='["Mon-Fry"]') + 'max_unavailible = 1\nmin_available = "2"\nblackout = []'
     with pytest.raises(PolicyError) as refusal:
         parse_policy(text)
     assert [line.split(";")[0].split(" is ")[0] for line in str(refusal.value).splitlines()] == [
         "policy: defaults: unknown key 'max_unavailible'",
         "policy: defaults: unknown key 'blackout'",
         "policy: defaults.min_available: '2'",
-        "policy: defaults.windows[1].days[1]: 'Mon-Fri'",
+        "policy: defaults.windows[1].days: 'Fry'",
     ]

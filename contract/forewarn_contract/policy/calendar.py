@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from datetime import datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 from functools import cache
 from typing import Annotated, Final, Self
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
+from pydantic import BeforeValidator, Field, StrictBool, ValidationInfo, model_validator
 
 from forewarn_contract.policy.fields import Section
 
@@ -15,21 +15,29 @@ DAYS: Final = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday
 SHORT_DAYS: Final = tuple(day[:3] for day in DAYS)
 
 
-def _read_day(value: object) -> str:
-    for day in DAYS:
-        if str(value).strip().lower() in (day.lower(), day[:3].lower()):
-            return day[:3]
-    raise ValueError(f"{value!r} is not a day; use one of: {', '.join(SHORT_DAYS)}")
+def _day_number(word: str) -> int:
+    word = word.strip()
+    for number, day in enumerate(DAYS):
+        if word.lower().startswith(day[:3].lower()) and day.lower().startswith(word.lower()):
+            return number
+    raise ValueError(f'{word!r} is not a day; use {", ".join(SHORT_DAYS)}, or such as "Mon-Fri"')
 
 
-Day = Annotated[str, BeforeValidator(_read_day)]
+def _days_in(span: str) -> list[str]:
+    """One day, or a range, which may run over the end of the week."""
+    first, *last = map(_day_number, re.split(r"[-\N{EN DASH}]", span, maxsplit=1))
+    if last == [first]:
+        raise ValueError(f"{span.strip()!r} could be one day or all seven; name the one, or none")
+    length = (last[0] - first) % len(DAYS) + 1 if last else 1
+    return list((SHORT_DAYS * 2)[first : first + length])
 
 
-def _not_empty(days: tuple[str, ...]) -> tuple[str, ...]:
-    # pydantic's `min_length` would also call a list of misspelt days empty.
-    if not days:
+def _read_days(value: object) -> tuple[str, ...]:
+    items = value if isinstance(value, list | tuple) else [value]
+    if not items:
         raise ValueError("must not be empty")
-    return days
+    spans = (span for item in items for span in str(item).split(","))
+    return tuple(dict.fromkeys(day for span in spans for day in _days_in(span)))
 
 
 def _read_time(value: object) -> time:
@@ -52,20 +60,36 @@ def _read_zone(value: object) -> str:
     raise ValueError(f'{value!r} is not a time zone; use an IANA name, such as "Europe/Berlin"')
 
 
-def _read_instant(value: object) -> datetime:
+def _read_edge(value: object, info: ValidationInfo) -> datetime:
+    """A blackout's `from` or `to`. A whole date is inside the blackout, at either end."""
+    text = str(value).strip()
     try:
-        instant = datetime.fromisoformat(str(value))
+        instant = datetime.fromisoformat(text)
+        if info.field_name == "ends" and _is_whole_date(text):
+            instant += timedelta(days=1)
+    except (ValueError, OverflowError):
+        examples = "2027-11-25 or 2027-11-25T06:00:00Z"
+        raise ValueError(f"{text} is not allowed; use a date or time, such as {examples}") from None
+    if instant.tzinfo:
+        return instant
+    # A misspelt zone is missing here, and has its own complaint.
+    if zone := info.data.get("zone", "UTC"):
+        return instant.replace(tzinfo=ZoneInfo(zone))
+    raise ValueError(f'{text} needs a zone; give the blackout one, such as zone = "Europe/Berlin"')
+
+
+def _is_whole_date(text: str) -> bool:
+    try:
+        date.fromisoformat(text)
     except ValueError:
-        instant = None
-    if instant is None or instant.tzinfo is None:
-        raise ValueError(f"{value} needs a date, a time and a zone, such as 2027-11-25T00:00:00Z")
-    return instant
+        return False
+    return True
 
 
 class Window(Section):
     """Opens on each of `days`. One that does not close later that day closes on the next."""
 
-    days: Annotated[tuple[Day, ...], AfterValidator(_not_empty)] = SHORT_DAYS
+    days: Annotated[tuple[str, ...], BeforeValidator(_read_days)] = SHORT_DAYS
     opens: Annotated[time, BeforeValidator(_read_time)] = Field(alias="from")
     closes: Annotated[time, BeforeValidator(_read_time)] = Field(alias="to")
     zone: Annotated[str, BeforeValidator(_read_zone)]
@@ -101,20 +125,23 @@ def next_opening(windows: Iterable[Window], now: float) -> float | None:
 
 
 class Blackout(Section):
-    begins: Annotated[datetime, BeforeValidator(_read_instant)] = Field(alias="from")
-    ends: Annotated[datetime, BeforeValidator(_read_instant)] = Field(alias="to")
+    # First, since `from` and `to` are read in it unless they carry an offset.
+    zone: Annotated[str | None, BeforeValidator(_read_zone)] = None
+    begins: Annotated[datetime, BeforeValidator(_read_edge)] = Field(alias="from")
+    ends: Annotated[datetime, BeforeValidator(_read_edge)] = Field(alias="to")
     reason: str = Field("", max_length=200)
     # It never gives way, though a limit will break.
     strict: StrictBool = False
 
     @model_validator(mode="after")
     def _ends_after_it_begins(self) -> Self:
-        if self.ends <= self.begins:
+        if self.ends.timestamp() <= self.begins.timestamp():
             raise ValueError("`to` must be later than `from`")
         return self
 
     def __str__(self) -> str:
-        return f"{self.begins.isoformat()} to {self.ends.isoformat()} {self.reason}".strip()
+        span = f"{self.begins.isoformat()} to {self.ends.isoformat()}"
+        return f"{span}{' (strict)' if self.strict else ''} {self.reason}".strip()
 
     def covers(self, now: float) -> bool:
         return self.begins.timestamp() <= now < self.ends.timestamp()
