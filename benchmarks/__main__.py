@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Final
 
-from benchmarks import approval, burst, cost, idle, load, preempt, real_workloads, storage
+from benchmarks import approval, burst, cost, idle, load, preempt, reaction, real_workloads, storage
 from benchmarks.figures import Figure
 
 MEASURES: Final[dict[str, Callable[[Path], Iterable[Figure]]]] = {
@@ -17,6 +17,7 @@ MEASURES: Final[dict[str, Callable[[Path], Iterable[Figure]]]] = {
     "soak": idle.soak_figures,
     "preempt": preempt.figures,
     "approval": approval.figures,
+    "reaction": reaction.figures,
     "storage": storage.figures,
     "burst": burst.figures,
     "load": load.figures,

@@ -1,15 +1,18 @@
 """A month's bill, estimated from counted calls and US list prices that were quoted second-hand."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Final
 
-from benchmarks.burst import burst
+from benchmarks.burst import NOTICE_S, STARTED_S, burst
 from benchmarks.figures import Figure, at_most
+from benchmarks.shapes import Shape, settled
 from benchmarks.storage import IdleFleet
 from forewarn_control.core.timings import Timings
+from forewarn_control.storage.counting import CountingStore
+from forewarn_sim.virtual.machine import Machine
 
 MONTH_S: Final = 730 * 3600
 USD_PER_EXECUTION: Final = 0.40 / 1e6
@@ -28,9 +31,20 @@ SWEPT_ROWS_PER_S: Final = 1000
 EVENTS_PER_VM_MONTH: Final = 2
 
 TARGETS_USD: Final = {100: None, 1000: 45, 10_000: 100}
-QUORUM_VMS: Final = 3
-QUORUM_POLICY: Final = "[defaults]\nmin_available = 2"
 BURST_VMS: Final = 100
+# An estate as teams have them: how many groups there are of each shape.
+ESTATE: Final = {
+    Shape("sets of 50", 50): 10,
+    Shape("groups of 3 with min_available", 3, shares_feed=False, min_available=2): 100,
+    Shape("lone VMs", 1, shares_feed=False): 200,
+}
+ESTATE_TARGET_USD: Final = 60
+# Holds Azure's usual notice, the reboot, and the way back to idle.
+EVENT_WINDOW_S: Final = 3600
+QUIET_WINDOWS: Final = 8
+LONE_EVENTS: Final = 3
+# The template's three log rules, each run every five minutes.
+ALERT_RULES_USD: Final = 3 * 1.50
 
 
 @dataclass(frozen=True)
@@ -45,6 +59,9 @@ class Work:
 
     def __add__(self, other: "Work") -> "Work":
         return Work(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+    def __sub__(self, other: "Work") -> "Work":
+        return self + other * -1
 
     def __mul__(self, times: float) -> "Work":
         return Work(*(each * times for each in astuple(self)))
@@ -96,17 +113,62 @@ def sweeps(fleet: IdleFleet) -> Work:
     return one * (MONTH_S / Timings().sweep_s)
 
 
+def group_work(shape: Shape) -> tuple[Work, Work]:
+    """What one group's real agents cost in a month: when idle, and more for their events.
+
+    Half of a VM's events come alone, and half in a wave that names the whole group.
+    """
+    with settled(shape) as (world, machines):
+        control = world.control
+        store = CountingStore(control.direct.store)
+        control.direct = replace(control.direct, store=store)
+
+        def window(*rebooted: Machine) -> Work:
+            store.reset()
+            control.calls = 0
+            for machine in rebooted:
+                world.cloud.announce("Reboot", machine, notice_s=NOTICE_S, started_for_s=STARTED_S)
+            world.run_for(EVENT_WINDOW_S)
+            if world.cloud.open_cases() or not all(each.serving for each in machines):
+                raise RuntimeError(f"{shape.name}: not back at rest within the window")
+            return Work(http_calls=control.calls, transactions=store.total.calls)
+
+        quiet = sum((window() for _ in range(QUIET_WINDOWS)), Work()) * (1 / QUIET_WINDOWS)
+        sample = machines[:LONE_EVENTS]
+        alone = sum((window(each) - quiet for each in sample), Work()) * (shape.size / len(sample))
+        wave = window(*machines) - quiet
+    # The window's own count includes sweeps, which the estate pays for only once.
+    per_call = IdleFleet(shape.vms(), shape.policy).heartbeat().calls
+    idle = Work(http_calls=1, transactions=per_call) * (quiet.http_calls * MONTH_S / EVENT_WINDOW_S)
+    return idle, (alone + wave) * (EVENTS_PER_VM_MONTH / 2)
+
+
+def estate_figures(estate: Mapping[Shape, int] = ESTATE) -> Iterator[Figure]:
+    everyone = (
+        vm
+        for number, shape in enumerate(shape for shape in estate for _ in range(estate[shape]))
+        for vm in shape.vms(number)
+    )
+    work = sweeps(IdleFleet(everyone))
+    for shape, groups in estate.items():
+        idle, events = (each * groups for each in group_work(shape))
+        work += idle + events
+        calls = f"{idle.http_calls:,.0f} idle, {events.http_calls:,.0f} for events and roll calls"
+        yield Figure(f"Calls a month from {groups} {shape.name}", calls)
+    month = bill(work)
+    total, detail = month.total + ALERT_RULES_USD, f"{month}, alert rules ${ALERT_RULES_USD:.2f}"
+    yield at_most("A month for that estate", total, ESTATE_TARGET_USD, "${:.2f}", detail)
+
+
 def figures(_: Path) -> Iterator[Figure]:
+    yield from estate_figures()
     wave = burst(BURST_VMS)
     event = Work(http_calls=wave.agent_calls, transactions=wave.storage.calls) * (1 / BURST_VMS)
-    quorum = heartbeats(IdleFleet(QUORUM_VMS, policy=QUORUM_POLICY), QUORUM_VMS)
     for vms, target in TARGETS_USD.items():
-        fleet = IdleFleet(vms)
+        fleet = IdleFleet.of_sets(vms)
         work = heartbeats(fleet, vms) + sweeps(fleet) + event * (vms * EVENTS_PER_VM_MONTH)
-        month, name = bill(work), f"A month for {vms:,} VMs"
+        month, name = bill(work), f"A month for {vms:,} VMs in sets of 100, without alert rules"
         if target:
             yield at_most(name, month.total, target, "${:.2f}", str(month))
         else:
             yield Figure(name, f"${month.total:.2f} ({month})")
-        one, ten = (bill(work + quorum * groups).total - month.total for groups in (1, 10))
-        yield Figure(f"{name}, added by quorum groups", f"${one:.2f} for one, ${ten:.2f} for ten")

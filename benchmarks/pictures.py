@@ -4,12 +4,13 @@ from typing import Final
 from uuid import NAMESPACE_URL, uuid5
 
 from forewarn_protocol import __version__
-from forewarn_protocol.sync import AgentFacts, TrafficFacts, VmFacts
+from forewarn_protocol.sync import GROUP_TAG, PROTOCOL, AgentFacts, TrafficFacts, VmFacts
 from forewarn_sim.azure.compute import Vm
 
 GROUP_VMS: Final = 100
 AGENT: Final = AgentFacts(
     version=__version__,
+    protocol=PROTOCOL,
     drain_lead_s=120,
     hooks=("drain", "recover"),
     traffic=TrafficFacts(wait_s=10),
@@ -29,4 +30,5 @@ def facts_of(vm: Vm) -> VmFacts:
         resource_id=vm.resource_id,
         subscription_id=vm.subscription_id,
         scale_set_id=vm.scale_set_id,
+        group_tag=vm.tags.get(GROUP_TAG, ""),
     )

@@ -5,13 +5,13 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 from statistics import fmean
-from typing import Final
+from typing import Final, Self
 
 from benchmarks.figures import Figure, at_most
 from benchmarks.pictures import AGENT, GROUP_VMS, facts_of, vm_in
@@ -29,6 +29,7 @@ from forewarn_control.storage.limits import LimitedStore
 from forewarn_control.storage.rows.history import file_records
 from forewarn_protocol.steps import Step
 from forewarn_protocol.sync import Mark, Picture, SyncRequest
+from forewarn_sim.azure.compute import Vm
 from forewarn_sim.virtual.clock import DAY
 
 GROUP_SIZES: Final = (3, 100, 1000)
@@ -49,17 +50,18 @@ class Heartbeat:
 class IdleFleet:
     """The control plane in this process, with VMs to which nothing happens."""
 
-    def __init__(self, vms: int, group_vms: int = GROUP_VMS, policy: str = "") -> None:
+    @classmethod
+    def of_sets(cls, vms: int, group_vms: int = GROUP_VMS) -> Self:
+        return cls(vm_in(*divmod(number, group_vms)) for number in range(vms))
+
+    def __init__(self, vms: Iterable[Vm], policy: str = "") -> None:
         self._now, self._seq = time.time(), 0
         self._store = CountingStore(LimitedStore(SqliteStore(":memory:")))
         self.plane = ControlPlane(
             self._store, LocalDirectory(), clock=lambda: self._now, random=Random(1)
         )
         self._caller = LocalGate().identify(None)
-        self._pictures = [
-            Picture(vm=facts_of(vm_in(*divmod(number, group_vms))), agent=AGENT)
-            for number in range(vms)
-        ]
+        self._pictures = [Picture(vm=facts_of(vm), agent=AGENT) for vm in vms]
         apply_policy(self.plane, policy, None, "benchmark")
         # They join, the sweep tells them the size of their group, and they hear it.
         self.heartbeat()
@@ -108,7 +110,7 @@ class IdleFleet:
 
 
 def heartbeat_calls(group_vms: int, history_days: int) -> float:
-    fleet = IdleFleet(group_vms, group_vms)
+    fleet = IdleFleet.of_sets(group_vms, group_vms)
     fleet.add_history(range(history_days))
     fleet.sweep()
     return fleet.heartbeat().calls
@@ -116,7 +118,7 @@ def heartbeat_calls(group_vms: int, history_days: int) -> float:
 
 def rows_read(vms: int = GROUP_VMS, days: int = HISTORY_DAYS) -> dict[str, list[int]]:
     """By each real command: with so many days of history, and then with ten times as many."""
-    fleet = IdleFleet(vms)
+    fleet = IdleFleet.of_sets(vms)
     found: dict[str, list[int]] = {command: [] for command in COMMANDS}
     with _serving(fleet.plane) as url:
         for added in (range(days), range(days, 10 * days)):

@@ -5,6 +5,7 @@ import pytest
 from benchmarks import cost, storage
 from benchmarks.burst import PARTITION_ROWS_PER_S, burst
 from benchmarks.cost import MONTH_S, Work, bill
+from benchmarks.shapes import Shape
 from forewarn_control.storage.backends.sqlite import SqliteStore
 from forewarn_control.storage.rows.groups import EVENT, partition_of
 from tests.rigs.plane.world import World
@@ -47,8 +48,15 @@ def test_waiting_vms_share_a_pass_and_news_gets_its_own():
 
 
 def test_a_sweep_of_idle_groups_writes_only_that_it_ran():
-    counts = storage.IdleFleet(60, group_vms=3).sweep()
+    counts = storage.IdleFleet.of_sets(60, group_vms=3).sweep()
     assert (counts.calls, counts.rows_written) == (5, 1)
+
+
+def test_a_lone_vm_costs_its_heartbeats_and_little_more_for_its_events():
+    idle, events = cost.group_work(Shape("lone", 1, shares_feed=False))
+    assert idle.http_calls == pytest.approx(MONTH_S / 300, rel=0.15)
+    assert idle.transactions == pytest.approx(2 * idle.http_calls)
+    assert 0 < events.http_calls < idle.http_calls / 10
 
 
 def test_a_rare_call_is_billed_a_whole_second_and_frequent_ones_share_it():
