@@ -119,7 +119,7 @@ def test_a_failing_feed_is_told_apart_from_terminate_notification(estate):
     [
         (None, 120, "terminate_off", "5"),
         (5, 301, "terminate_too_short", "6"),
-        (15, 1200, "terminate_too_short", "15"),
+        (5, 480, "terminate_too_short", "8"),
     ],
 )
 def test_terminate_notice_must_cover_the_longest_drain_lead(
@@ -134,7 +134,16 @@ def test_terminate_notice_must_cover_the_longest_drain_lead(
         f"az vmss update --subscription {estate.arm.subscription_id} --resource-group=prod"
         f" --name web --enable-terminate-notification true --terminate-notification-time {advised}"
     ]
-    assert ("lower drain_lead_s to 900" in finding.fix) == (lead_s > 900)
+
+
+@pytest.mark.parametrize("lead_s", [481, 900, 1200])
+def test_a_lead_that_leaves_no_time_for_turns_is_serious(estate, lead_s):
+    _, (early, watching, _) = estate.scale_set(terminate_minutes=15)
+    estate.install(early, drain_lead_s=lead_s)
+    estate.install(watching, drain_lead_s=lead_s, observe=True)
+    finding = estate.only("lead_too_long")
+    assert (finding.severity, finding.vms) == ("serious", [early.name])
+    assert "Set drain_lead_s to 480 or less" in finding.fix
 
 
 def test_terminate_notice_on_spot_points_to_preempt(estate):

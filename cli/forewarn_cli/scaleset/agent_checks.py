@@ -8,6 +8,7 @@ from forewarn_cli.scaleset.findings import Finding, Severity, az_run
 from forewarn_cli.scaleset.subject import Subject, names
 from forewarn_contract.wording import counted, listed
 from forewarn_protocol import __version__
+from forewarn_protocol.lead import MAX_DRAIN_LEAD_S, lead_problem
 
 # A younger VM may still be booting.
 NEW_VM_GRACE_S: Final = 600
@@ -62,6 +63,17 @@ def _agent_faults(subject: Subject) -> Iterator[Finding]:
             consequence="It sees no event, whatever notifications are on.",
             fix="The agent's own check names the cause. A first request can take two minutes.",
             commands=list(az_run(blind, linux=_LINUX_CHECK, windows=_WINDOWS_CHECK)),
+        )
+    leads = [(vm, agent.facts.drain_lead_s) for vm, agent in agents if not agent.facts.observe]
+    if early := [vm for vm, lead_s in leads if lead_problem(lead_s)]:
+        yield subject.finding(
+            "lead_too_long",
+            Severity.SERIOUS,
+            vms=early,
+            message=f"The drain lead leaves no time for turns on {names(early)}.",
+            consequence=lead_problem(max(lead_s for _, lead_s in leads)),
+            fix=f"Set drain_lead_s to {MAX_DRAIN_LEAD_S} or less in the agent's config, "
+            "and restart the agent.",
         )
     if old := [pair for pair in agents if _release(pair[1].facts.version) < _release(__version__)]:
         versions = listed(agent.facts.version for _, agent in old)

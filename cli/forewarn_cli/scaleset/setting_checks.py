@@ -14,9 +14,9 @@ from forewarn_cli.scaleset.subject import Subject, names
 from forewarn_contract.protection import Level
 from forewarn_contract.wording import listed
 from forewarn_protocol.clock import format_duration
+from forewarn_protocol.lead import MAX_DRAIN_LEAD_S
 
 MIN_TERMINATE_NOTICE_MINUTES: Final = 5
-MAX_TERMINATE_NOTICE_MINUTES: Final = 15
 MIN_PROBE_INTERVAL_S: Final = 5
 # Azure offers no OS-image notification on these series.
 _NO_OS_IMAGE_NOTICE: Final = re.compile(r"standard_[ghmn]", re.IGNORECASE)
@@ -46,6 +46,8 @@ def _terminate_notice(subject: Subject, scale_set: ScaleSet, profile: Profile) -
             )
         return
     lead_s = max((agent.facts.drain_lead_s for _, agent in subject.live_agents()), default=0)
+    # A longer lead has a finding of its own, and is to be lowered.
+    lead_s = min(lead_s, MAX_DRAIN_LEAD_S)
     notice_s = profile.terminate.not_before_timeout.total_seconds()
     if not profile.terminate.enable:
         yield subject.finding(
@@ -60,7 +62,7 @@ def _terminate_notice(subject: Subject, scale_set: ScaleSet, profile: Profile) -
             "terminate_too_short",
             Severity.SERIOUS,
             message=f"Terminate notification gives {format_duration(notice_s)}, "
-            f"and the agents' drain_lead_s is {format_duration(lead_s)}.",
+            f"and the agents' drain_lead_s needs {format_duration(lead_s)}.",
             consequence="An instance can be deleted in the middle of its drain.",
             **_give_notice(scale_set, lead_s),
         )
@@ -102,11 +104,8 @@ def _notice_not_applied(
 
 
 def _give_notice(scale_set: ScaleSet, lead_s: float) -> dict[str, Any]:
-    needed = math.ceil(lead_s / 60)
-    minutes = min(max(needed, MIN_TERMINATE_NOTICE_MINUTES), MAX_TERMINATE_NOTICE_MINUTES)
+    minutes = max(math.ceil(lead_s / 60), MIN_TERMINATE_NOTICE_MINUTES)
     fix = f"Give {minutes} minutes' notice, then run the doctor again for instances that lack it."
-    if needed > minutes:
-        fix += f" Azure allows no more, so also lower drain_lead_s to {minutes * 60}."
     enable = ["--enable-terminate-notification", "true", "--terminate-notification-time"]
     return {
         "fix": fix,
