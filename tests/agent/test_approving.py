@@ -206,5 +206,6 @@ def test_a_relay_is_checked_once_against_the_latest_poll(theirs, event_id, appro
     vm.poll(theirs)
     vm.relays = (Relay(vm_id="id-2", vm_name="web_2", event_id=event_id),)
     vm.heartbeat()
+    vm.relays = ()
     vm.poll(event(id="LATER", vms=["web_2"]))
     assert vm.approvals == (["E1"] if approved else [])

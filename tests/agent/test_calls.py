@@ -38,7 +38,7 @@ def issue_tokens(rig, life_s=3600):
     [
         Vm("db", zone="2", tags={"Forewarn-Group": "etcd;prod"}),
         Vm.uniform("my_web", 13, spot=True),
-        Vm.flexible("api"),
+        Vm.flexible("api", fault_domain=2),
     ],
 )
 def test_the_identity_names_the_scale_set_of_either_kind(vm):
@@ -46,6 +46,7 @@ def test_the_identity_names_the_scale_set_of_either_kind(vm):
         facts = Imds(imds.add(vm).url).identity()
     assert (facts.vm_id, facts.name, facts.spot) == (vm.vm_id, vm.name, vm.spot)
     assert (facts.scale_set_id, facts.zone) == (vm.scale_set_id or "", vm.zone)
+    assert facts.fault_domain == str(vm.fault_domain)
     assert facts.group_tag == ("etcd;prod" if vm.name == "db" else "")
 
 

@@ -201,6 +201,33 @@ def test_check_finds_a_traffic_wait_that_leaves_the_hook_no_time(rig, call):
     assert "drain_lead_s" in failures(call, rig, "--offline")["traffic"]["remedy"]
 
 
+@pytest.mark.parametrize(("lead_s", "fails"), [(480, False), (600, True), (900, True)])
+def test_check_fails_a_lead_that_leaves_no_time_for_turns(rig, call, lead_s, fails):
+    rig.configure(drain_lead_s=lead_s)
+    assert ("drain_lead_s" in failures(call, rig, "--offline")) == fails
+
+
+@pytest.mark.parametrize("other", ["notify", "recover", "health", "ready"])
+def test_check_says_when_nothing_would_undo_the_drain(rig, call, other):
+    rig.configure(hooks={"drain": ["true"], other: ["true"]})
+    code, output = call(rig, "check", "--offline")
+    assert (code, "not run for a Freeze" in output) == (0, other == "notify")
+
+
+def test_a_stranded_vm_names_the_command_that_returns_it_to_service(rig, call):
+    rig.configure(hooks={"drain": ["true"]}, traffic={"flag_file": rig.flag, "wait_s": 0})
+    rig.admits = False
+    event = rig.schedule("Reboot", notice_s=100)
+    rig.start()
+    rig.wait_for("drained")
+    rig.imds.cancel(event.id)
+    eventually(lambda: "stranded, waiting for a boot, or" in call(rig, "status")[1], "it says so")
+    assert ("maintenance end" in call(rig, "status")[1], rig.flag.exists()) == (True, True)
+    assert call(rig, "maintenance", "end")[0] == 0
+    rig.wait_for("recovered")
+    assert not rig.flag.exists()
+
+
 @pytest.mark.parametrize(
     ("words", "code", "says"),
     [

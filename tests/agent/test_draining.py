@@ -288,7 +288,7 @@ def test_a_hook_is_told_about_its_event():
         "FOREWARN_DURATION": "-1",
         "FOREWARN_RESOURCES": "web_1,Web_4",
         "FOREWARN_FORCED": "0",
-        "FOREWARN_UNAVAILABLE": "web_2,web_3",
+        "FOREWARN_UNAVAILABLE": "web_2,web_3,Web_4",
     }
 
 

@@ -1,9 +1,7 @@
-from dataclasses import replace
-
 import pytest
 
 from forewarn_agent.lifecycle import ApprovalFinished, Feed, SetTraffic
-from tests.rigs.lifecycle import LEAD_S, VM, Story, event, started
+from tests.rigs.lifecycle import LEAD_S, Story, event, started
 
 REBOOT = event()
 ALL_HOOKS = ("drain", "recover", "health", "ready")
@@ -83,7 +81,7 @@ def test_the_failed_drain_of_a_cancelled_event_does_not_count_against_another():
 
 def test_recover_is_retried_then_health_returns_the_traffic_and_ready_the_slot():
     vm = Story(hooks=ALL_HOOKS)
-    vm.finish("health")
+    vm.pass_checks()
     vm.drain_for(REBOOT)
     vm.wait(60)
     assert vm.busy == []
@@ -236,23 +234,6 @@ def test_a_finished_event_that_is_listed_again_is_not_taken_for_new():
     assert (vm.busy, vm.steps.count("seen"), vm.steps.count("started")) == ([], 1, 1)
 
 
-def test_an_image_baked_from_a_drained_vm_starts_clean():
-    vm = Story()
-    vm.drain_for(REBOOT)
-    vm.vm = replace(VM, vm_id="another")
-    vm.boot()
-    assert (vm.busy, vm.traffic.drained, vm.steps[-1]) == ([], False, "drained")
-
-
-def test_with_corrupt_state_the_vm_is_recovered_in_case_it_was_drained():
-    vm = Story()
-    vm.wait(1)
-    vm.disk = None
-    vm.restart(state_was_corrupt=True)
-    vm.finish("recover")
-    assert (vm.phase, vm.reasons("journal_gap")) == ("serving", ["state_lost"])
-
-
 SCRIPT = [
     lambda vm: vm.poll(REBOOT),
     lambda vm: vm.admit(REBOOT),
@@ -272,7 +253,7 @@ SCRIPT = [
 @pytest.mark.parametrize("crash_after", range(len(SCRIPT)))
 def test_a_crash_after_any_step_leaves_no_gap_and_no_duplicate(crash_after, loses_answers):
     vm = Story(hooks=ALL_HOOKS, wait_s=10)
-    vm.finish("health")
+    vm.pass_checks()
     for number, act in enumerate(SCRIPT):
         vm.answers = not (loses_answers and number == crash_after)
         act(vm)

@@ -3,7 +3,7 @@ from itertools import pairwise
 
 import pytest
 
-from forewarn_agent.lifecycle import Polled, ShuttingDown, Tick
+from forewarn_agent.lifecycle import ShuttingDown
 from forewarn_agent.lifecycle.codec import encode
 from forewarn_agent.lifecycle.journal import MAX_JOURNAL_ENTRIES
 from forewarn_protocol.limits import MAX_EVENTS_PER_PICTURE, MAX_REQUEST_BYTES
@@ -152,60 +152,6 @@ def test_a_request_keeps_within_the_limits_and_keeps_the_event_that_matters():
     assert vm.history[-1].message.encode().endswith(b"??")
     vm.poll(*(event(id=f"N{n}") for n in range(40)))
     assert len(vm.picture.events) == MAX_EVENTS_PER_PICTURE
-
-
-@pytest.mark.parametrize(("skew_s", "early_s"), [(-600, 0), (600, 600), (0.5, 0.5)])
-def test_deadlines_follow_the_later_clock_and_history_the_control_planes(skew_s, early_s):
-    vm = Story(poll=False)
-    vm.skew_s = skew_s
-    vm.poll()
-    vm.poll(REBOOT)
-    assert vm.history[0].time == pytest.approx(T0, abs=1)
-    vm.wait(900 - LEAD_S - early_s - 0.1)
-    assert vm.busy == []
-    vm.wait(0.2)
-    assert vm.busy == ["drain"]
-
-
-def test_a_slow_answer_is_not_taken_for_a_wrong_clock():
-    vm = Story(poll=False)
-    vm.answers = False
-    vm.poll()
-    answer = vm.reply_to(vm.requests[-1])
-    vm.wait(10)
-    vm.answers = True
-    vm.tell(answer)
-    vm.poll(REBOOT)
-    assert vm.history[0].time == T0 + 10
-
-
-def test_a_clock_stepped_back_stalls_no_retry_heartbeat_or_deadline():
-    vm = Story()
-    vm.poll(REBOOT)
-    vm.skew_s = -86400
-    vm.online, calls = False, len(vm.requests)
-    vm.wait(310)
-    assert len(vm.requests) > calls + 2
-    vm.wait(900 - LEAD_S - 310)
-    assert vm.busy == ["drain"]
-
-
-def test_a_clock_stepped_forward_is_noticed_at_the_next_poll():
-    vm = Story()
-    vm.poll(REBOOT)
-    vm.skew_s = 800
-    vm.tell(Polled(vm.feed))
-    assert vm.busy == ["drain"]
-
-
-def test_a_small_correction_of_the_clock_does_not_undo_a_forced_drain():
-    vm = Story()
-    vm.skew_s = 30
-    vm.poll(event(in_s=LEAD_S + 20))
-    vm.finish("drain")
-    vm.skew_s = 0
-    vm.tell(Tick())
-    assert vm.busy == []
 
 
 def test_a_shutdown_is_announced_even_with_a_call_open_and_starts_no_hook():

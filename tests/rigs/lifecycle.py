@@ -68,6 +68,7 @@ class Story:
         self.policy, self.version, self.spread_s, self.next_call_s = AgentPolicy(), 1, 0, 300
         self.decisions, self.relays, self.moves = {}, (), []
         self.stored, self.acknowledged = Mark(), Mark()
+        self.drained_at, self.unavailable = None, ("web_2", "web_3")
         self.history, self.requests, self.approvals, self.ran, self.logged = [], [], [], [], []
         self.restart(poll=poll)
 
@@ -84,6 +85,10 @@ class Story:
     def boot(self, *events, poll=True):
         self.boots, self.booted_at, self.feed = self.boots + 1, self.elapsed, Feed(events)
         self.restart(poll=poll)
+
+    def copy_to_a_new_vm(self):
+        self.vm, self.drained_at = replace(self.vm, vm_id="another"), None
+        self.boot()
 
     @property
     def now(self):
@@ -141,6 +146,10 @@ class Story:
         self.running.remove(run)
         self.tell(HookFinished(run.run_id, ok, **result))
 
+    def pass_checks(self):
+        self.finish("health")
+        self.finish("ready")
+
     def runs(self, hook):
         return [each for each in self.ran if each.hook == hook]
 
@@ -155,6 +164,10 @@ class Story:
         if status := self.refuses(request):
             return SyncFailed(request.mark, "refused", status)
         self.stored = max(self.stored, request.mark)
+        if request.picture.phase != "serving":
+            self.drained_at = self.stored
+        elif self.drained_at and request.picture.recovered > self.drained_at:
+            self.drained_at = None
         for entry in request.journal:
             if entry.mark > self.acknowledged:
                 self.history.append(entry)
@@ -170,8 +183,9 @@ class Story:
             spread_s=self.spread_s,
             policy=self.policy,
             decisions=tuple(self.decisions.values()),
-            unavailable=("web_2", "web_3"),
+            unavailable=self.unavailable,
             relays=self.relays,
+            recover=self.drained_at is not None,
         )
         return SyncAnswered(answer)
 

@@ -162,5 +162,6 @@ def _read_identity(compute: dict[str, Any]) -> VmFacts:
         scale_set_id=uniform[1] if uniform else flexible,
         group_tag=group_tags[0] if group_tags else "",
         zone=_text(compute, "zone"),
+        fault_domain=_text(compute, "platformFaultDomain"),
         spot=_text(compute, "priority").lower() in ("spot", "low"),
     )

@@ -20,6 +20,7 @@ from forewarn_agent.errors import CallFailed, ConfigError
 from forewarn_agent.lifecycle import FeedError, Hook, RunHook, parse_feed
 from forewarn_agent.lifecycle.hooks import timeout_of
 from forewarn_agent.system import system
+from forewarn_protocol.lead import MAX_DRAIN_LEAD_S, lead_problem
 from forewarn_protocol.sync import VmFacts
 
 T = TypeVar("T")
@@ -28,6 +29,10 @@ T = TypeVar("T")
 THROTTLED_ATTEMPTS: Final = 3
 MAX_OUTPUT_CHARS: Final = 200
 
+_ONE_WAY: Final = (
+    "With no recover, health or ready hook, only a boot undoes drain. So drain is not run for a "
+    "Freeze, and after a cancelled event the VM is out until a boot or `maintenance end`."
+)
 _IMDS_REMEDY: Final = (
     "Run this on an Azure VM, and let it reach imds_url through any local firewall. "
     "A 410, 429 or 5xx passes in a minute or two."
@@ -85,6 +90,10 @@ def _findings(config: Config, offline: bool) -> Iterator[Finding]:
     elif Hook.DRAIN not in config.hooks:
         message = "There is no drain hook and no [traffic], so Platform events are never early."
         yield Finding("drain", True, message)
+    if config.settings.facts.drain_is_one_way:
+        yield Finding("recovery", True, _ONE_WAY, "Add a recover hook that starts the service.")
+    if problem := lead_problem(config.drain_lead_s):
+        yield Finding("drain_lead_s", False, problem, f"Lower it to {MAX_DRAIN_LEAD_S} or less.")
     if not offline:
         yield from _check_calls(config)
 

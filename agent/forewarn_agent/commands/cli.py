@@ -101,7 +101,7 @@ def _add_maintenance(commands: Commands) -> None:
     add_command(
         steps,
         "end",
-        "recover, and give the slot back",
+        "recover, and give the slot back; also returns a stranded VM to service",
         "forewarn-agent maintenance end",
         lambda config, _: local.end_maintenance(StateDir(config.state_dir)),
     )

@@ -60,8 +60,16 @@ class Context:
 
     @property
     def deadline_time(self) -> float:
-        """The later clock, since draining early costs less than draining late."""
-        return max(self.now.wall, self.fleet_time)
+        """The true time. Until it is known, the later guess: draining late costs the most."""
+        if self.saved.clock_anchor is None:
+            return self.now.wall - min(self.saved.clock_skew_s, 0)
+        return self.fleet_time
+
+    def spread_next_call(self) -> None:
+        """A whole set sees an event in the same second, and should not all call in it."""
+        link = self.live.link
+        if link.quiet_until < self.now.mono:
+            link.quiet_until = self.now.mono + self.now.jitter * link.spread_s
 
     def polled_or_wake(self) -> bool:
         """Whether this run has had its chance to look at the feed."""

@@ -67,9 +67,23 @@ def on_restart(context: Context) -> None:
             tracked.drain = Drain.NONE
 
 
-def on_boot(tracked: Tracked) -> None:
-    tracked.drained_before_boot |= tracked.drain == Drain.DONE
-    tracked.drain = Drain.NONE
+def on_boot(context: Context) -> None:
+    context.saved.drain_ran = False
+    for tracked in context.saved.events.values():
+        tracked.drained_before_boot |= tracked.drain == Drain.DONE
+        tracked.drain = Drain.NONE
+
+
+def assume_drained(context: Context, tracked: Tracked | None = None) -> None:
+    """A needless `recover` is harmless; a VM left drained for ever is not."""
+    _leave_service(context)
+    if tracked:
+        tracked.owes_recovery = True
+
+
+def on_vouched_for(context: Context) -> None:
+    """A person says that the service is as it should be."""
+    context.saved.drain_ran = False
 
 
 def forget_boot(tracked: Tracked) -> None:
@@ -77,6 +91,7 @@ def forget_boot(tracked: Tracked) -> None:
 
 
 def on_recovering(context: Context) -> None:
+    context.saved.drain_ran = False
     context.live.drain_waits.clear()
     for tracked in context.saved.events.values():
         tracked.drain, tracked.drained_before_boot = Drain.NONE, False
@@ -130,14 +145,18 @@ def _still_ahead(context: Context, tracked: Tracked) -> bool:
     return not tracked.committed and (tracked.event.not_before or 0) > context.deadline_time
 
 
-def _begin(context: Context, tracked: Tracked, cause: needs.Cause) -> None:
+def _leave_service(context: Context) -> None:
     saved = context.saved
     if saved.stage in (VmStage.SERVING, VmStage.REJOINING):
         saved.traffic_gone = False
         context.live.left_traffic_at = context.now.mono
-    saved.stage = VmStage.OUT
+    saved.stage, saved.stuck = VmStage.OUT, False
     for run in context.live.runs.values():
         run.void = run.void or run.hook in (Hook.RECOVER, Hook.HEALTH, Hook.READY)
+
+
+def _begin(context: Context, tracked: Tracked, cause: needs.Cause) -> None:
+    _leave_service(context)
     tracked.drain = Drain.RUNNING
     tracked.owes_recovery = True
     tracked.forced = tracked.forced or cause is needs.FORCED
@@ -155,12 +174,23 @@ def _traffic_has_gone(context: Context) -> bool:
 
 
 def _run_hook(context: Context, tracked: Tracked) -> None:
-    if context.has_hook(Hook.DRAIN):
+    if context.has_hook(Hook.DRAIN) and not _would_stop_for_good(context, tracked):
+        context.saved.drain_ran = True
         hooks.start(context, Hook.DRAIN, tracked.event)
     elif context.settings.facts.traffic:
         _finish(context, tracked, "traffic_left", "The VM has left the load balancer.")
+    elif context.has_hook(Hook.DRAIN):
+        message = "The drain hook was not run, since no boot or hook would start the service again."
+        _finish(context, tracked, "nothing_to_do", message)
     else:
         _finish(context, tracked, "nothing_to_do", "The VM has no drain hook and no [traffic].")
+
+
+def _would_stop_for_good(context: Context, tracked: Tracked) -> bool:
+    """Only a boot undoes this VM's `drain`, and none is to come."""
+    event = tracked.event
+    no_boot_ahead = event.type == EventType.FREEZE or (event.is_maintenance and tracked.spans_boot)
+    return context.settings.facts.drain_is_one_way and no_boot_ahead
 
 
 def _finish(context: Context, tracked: Tracked, reason: str, message: str) -> None:

@@ -3,8 +3,7 @@
 from dataclasses import replace
 from typing import Final
 
-from forewarn_agent.lifecycle import journal
-from forewarn_agent.lifecycle.codec import clean_text
+from forewarn_agent.lifecycle import journal, neighbours
 from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.messages import Hook, HookFinished, RunHook
 from forewarn_agent.lifecycle.state import Run, Tracked
@@ -27,7 +26,7 @@ def timeout_of(hook: str, hook_timeout_s: float) -> float:
 
 def start(context: Context, hook: str, event: Event | None = None) -> None:
     context.live.last_run_id += 1
-    context.live.runs[context.live.last_run_id] = Run(hook, event)
+    context.live.runs[context.live.last_run_id] = Run(hook, event, context.now.mono)
     timeout_s = timeout_of(hook, context.settings.timings.hook_timeout_s)
     environment = _environment(context, event) if event else {}
     context.actions.append(RunHook(context.live.last_run_id, hook, timeout_s, environment))
@@ -80,5 +79,5 @@ def _environment(context: Context, event: Event) -> dict[str, str]:
         "FOREWARN_DURATION": str(-1 if event.duration_s is None else event.duration_s),
         "FOREWARN_RESOURCES": ",".join(event.resources),
         "FOREWARN_FORCED": "1" if tracked and tracked.forced else "0",
-        "FOREWARN_UNAVAILABLE": ",".join(map(clean_text, context.saved.unavailable)),
+        "FOREWARN_UNAVAILABLE": ",".join(neighbours.unavailable(context, event)),
     }

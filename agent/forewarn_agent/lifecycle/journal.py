@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Final
 
 from forewarn_agent.lifecycle.codec import clean_text
-from forewarn_agent.lifecycle.context import Context
+from forewarn_agent.lifecycle.context import CLOCK_TOLERANCE_S, Context
 from forewarn_protocol.events import Event
 from forewarn_protocol.limits import MAX_TIME
 from forewarn_protocol.steps import Step
@@ -23,7 +23,7 @@ def record(
 ) -> None:
     entry = JournalEntry(
         mark=_next_mark(context),
-        time=min(max(context.fleet_time, 0), MAX_TIME),
+        time=within_limits(context.fleet_time),
         step=step,
         reason=reason,
         message=clean_text(message),
@@ -39,6 +39,34 @@ def record(
         gap = _gap(journal[1], "journal_full", "The journal was full, so earlier steps are lost.")
         journal = (gap, *journal[2:])
     context.saved.journal = journal
+    if context.saved.clock_anchor is None:
+        context.saved.untimed = (*context.saved.untimed, context.now.mono)[-len(journal) :]
+    else:
+        context.saved.last_true_time = entry.time
+
+
+def within_limits(time: float) -> float:
+    return min(max(time, 0), MAX_TIME)
+
+
+def timed(context: Context) -> tuple[JournalEntry, ...]:
+    """The entries that are fit to send. The rest wait for an answer to give the true time."""
+    saved = context.saved
+    return saved.journal[: len(saved.journal) - len(saved.untimed)]
+
+
+def give_true_times(context: Context, anchor: float) -> None:
+    saved, entries = context.saved, list(timed(context))
+    for entry, mono in zip(saved.journal[len(entries) :], saved.untimed, strict=False):
+        if mono is None:
+            # That boot never learnt the time. Its clock stands as far as the order allows.
+            time = min(max(entry.time, saved.last_true_time), anchor + saved.first_run_at)
+        else:
+            is_right = abs(anchor + mono - entry.time) <= CLOCK_TOLERANCE_S
+            time = entry.time if is_right else anchor + mono
+        saved.last_true_time = within_limits(time)
+        entries.append(replace(entry, time=saved.last_true_time))
+    saved.journal, saved.untimed = tuple(entries), ()
 
 
 def acknowledge(context: Context, mark: Mark) -> bool:
@@ -60,6 +88,8 @@ def abandon(context: Context, refused: JournalEntry) -> None:
 
 def move_to_epoch(context: Context, epoch: int) -> None:
     old, context.saved.epoch = context.saved.epoch, epoch
+    if context.saved.recovered.epoch == old:
+        context.saved.recovered = Mark(epoch, context.saved.recovered.seq)
     context.saved.journal = tuple(
         replace(entry, mark=Mark(epoch, entry.mark.seq)) if entry.mark.epoch == old else entry
         for entry in context.saved.journal

@@ -5,6 +5,7 @@ from typing import Final
 
 from forewarn_agent.lifecycle import (
     approvals,
+    clocks,
     drains,
     hooks,
     journal,
@@ -18,7 +19,7 @@ from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.messages import Action, Hook, Now, Observation
 from forewarn_agent.lifecycle.picture import picture_of
 from forewarn_agent.lifecycle.stages import Move, stages_in
-from forewarn_agent.lifecycle.state import Health, Live, Saved, Settings, VmStage
+from forewarn_agent.lifecycle.state import Live, Saved, Settings, VmStage
 from forewarn_agent.lifecycle.status import Status, status_of
 from forewarn_protocol.steps import Step
 from forewarn_protocol.sync import JournalEntry, VmFacts
@@ -36,6 +37,7 @@ _ON_HOOK_FINISHED: Final = {
 # Each part may act on what the parts before it did, so one pass is enough.
 _PARTS: Final = (
     syncing.time_out,
+    clocks.measure_skew,
     maintenance.lapse,
     tracking.watch_deadlines,
     drains.advance,
@@ -76,13 +78,16 @@ class Lifecycle:
     ) -> None:
         # An image baked from a used VM carries that VM's state.
         is_ours = saved is not None and saved.vm.vm_id.lower() == vm.vm_id.lower()
-        saved = saved.copy() if saved and is_ours else Saved(vm=vm, boot_id=boot_id)
+        was_copied_drained = saved is not None and not is_ours and saved.stage != VmStage.SERVING
+        saved = saved.copy() if saved and is_ours else Saved(vm=vm, boot_id=boot_id, is_new=True)
         self._context = Context(settings, saved, Live(now.mono), now, stages=stages_in(saved))
-        _resume(self._context, vm, boot_id)
+        _resume(self._context, vm, boot_id, has_booted=not is_ours or saved.boot_id != boot_id)
         self._stored: Saved | None = None
         self._idle = Outcome(wake_at=now.mono, idle=True)
         if state_was_corrupt:
-            _assume_drained(self._context)
+            _record_loss(self._context)
+        if was_copied_drained or (state_was_corrupt and not settings.facts.observe):
+            drains.assume_drained(self._context)
 
     def step(self, observation: Observation, now: Now) -> Outcome:
         if self._changes_nothing(observation, now):
@@ -115,25 +120,24 @@ class Lifecycle:
         )
 
 
-def _resume(context: Context, vm: VmFacts, boot_id: str) -> None:
+def _resume(context: Context, vm: VmFacts, boot_id: str, *, has_booted: bool) -> None:
     saved = context.saved
-    saved.vm = vm
+    saved.vm, saved.boot_id = vm, boot_id
     saved.epoch = max(saved.epoch + 1, int(context.now.wall * 1000))
     if saved.retired:
         saved.retiring = saved.retired = False
     drains.on_restart(context)
-    if saved.boot_id != boot_id:
-        saved.boot_id, saved.health, saved.clock_anchor = boot_id, Health.UNKNOWN, None
+    if has_booted:
+        clocks.on_boot(context)
         tracking.on_boot(context)
+        drains.on_boot(context)
+        recovery.on_boot(saved)
     context.note_moves()
 
 
-def _assume_drained(context: Context) -> None:
-    """A needless `recover` is harmless; a VM left drained for ever is not."""
+def _record_loss(context: Context) -> None:
     message = "The saved state was unreadable and was set aside. Steps may be missing or repeated."
     journal.record(context, Step.JOURNAL_GAP, "state_lost", message)
-    if not context.settings.facts.observe:
-        context.saved.stage = VmStage.OUT
 
 
 def _take(context: Context, observation: Observation) -> None:

@@ -1,6 +1,6 @@
 """What people on the VM ask for: own maintenance, and retirement."""
 
-from forewarn_agent.lifecycle import tracking
+from forewarn_agent.lifecycle import drains, recovery, tracking
 from forewarn_agent.lifecycle.codec import clean_text
 from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.messages import BeginMaintenance
@@ -38,12 +38,19 @@ def begin(context: Context, request: BeginMaintenance) -> None:
         ),
     )
     tracked.lapses_at = max(tracked.lapses_at or 0, context.now.mono + request.wait_s)
+    tracking.on_asked_again(context, tracked)
 
 
 def end(context: Context, request_id: str = "") -> None:
+    """With no id it comes from a person, and is also the word that a stranded VM waits for."""
     tracked = current(context)
-    if tracked is None or request_id.upper() not in ("", tracked.event.key):
-        return
+    if tracked and request_id.upper() in ("", tracked.event.key):
+        _close(context, tracked)
+    if not request_id and recovery.is_stranded(context):
+        drains.on_vouched_for(context)
+
+
+def _close(context: Context, tracked: Tracked) -> None:
     if stage_of(tracked) is Stage.APPROVED:
         tracking.end(context, tracked, "ended", "Own maintenance has ended.")
     else:

@@ -6,7 +6,7 @@ from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.messages import Hook
 from forewarn_agent.lifecycle.stages import DRAIN_BEGUN, Stage, stage_of
 from forewarn_agent.lifecycle.state import Tracked
-from forewarn_protocol.events import EventType, Handling
+from forewarn_protocol.events import Event, EventType, Handling, Rejoin
 from forewarn_protocol.steps import AgentReason
 from forewarn_protocol.sync import Drain
 
@@ -63,6 +63,8 @@ def keeps_drained(context: Context, tracked: Tracked) -> bool:
     if tracked.gone_at is not None:
         grace_ends_at = tracked.gone_at + context.settings.timings.ending_grace_s
         return stage is Stage.AWAITING_REMOVAL and not context.reached_or_wake(grace_ends_at)
+    if tracked.booted and context.policy.rejoin == Rejoin.AFTER_BOOT:
+        return False
     if stage is Stage.STARTED or (stage is Stage.APPROVED and tracked.owes_recovery):
         return True
     if cause_to_drain(context, tracked):
@@ -70,6 +72,10 @@ def keeps_drained(context: Context, tracked: Tracked) -> bool:
     # The event has changed under its admission. The next answer is likely to admit it afresh,
     # and recovering in the meantime would only flap the traffic.
     return stage in DRAIN_BEGUN and tracked.admission is not None and not context.offline_or_wake()
+
+
+def takes_memory(context: Context, event: Event) -> bool:
+    return event.type != EventType.FREEZE and context.handling(event) is not Handling.UNKNOWN
 
 
 def drain_of(context: Context, tracked: Tracked) -> str:

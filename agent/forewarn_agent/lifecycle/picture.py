@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Final, TypeVar
 
-from forewarn_agent.lifecycle import needs, recovery
+from forewarn_agent.lifecycle import journal, needs, neighbours, recovery
 from forewarn_agent.lifecycle.codec import encode
 from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.state import Tracked
@@ -30,6 +30,9 @@ def picture_of(context: Context) -> Picture:
         # A flag file that cannot be removed keeps the traffic away.
         healthy=recovery.is_healthy(context.settings, saved.health)
         and not context.live.flag_problem,
+        ready=saved.ready,
+        recovered=saved.recovered,
+        clock_skew_s=saved.clock_skew_s,
         feed_ok=context.feed_ok_or_wake(),
         shutting_down=context.live.shutting_down,
         retiring=saved.retiring,
@@ -38,14 +41,19 @@ def picture_of(context: Context) -> Picture:
 
 
 def request_for(context: Context, mark: Mark, picture: Picture, max_entries: int) -> SyncRequest:
-    room_bytes = MAX_REQUEST_BYTES - ENVELOPE_BYTES
+    saved, roll_calls = context.saved, neighbours.roll_calls_to_answer(context)
+    room_bytes = MAX_REQUEST_BYTES - ENVELOPE_BYTES - len(encode(roll_calls))
     events, event_bytes = _within(picture.events, room_bytes - MIN_JOURNAL_BYTES)
-    entries, _ = _within(context.saved.journal[:max_entries], room_bytes - event_bytes)
+    # A VM that is going down may never make another call.
+    sendable = saved.journal if picture.shutting_down else journal.timed(context)
+    entries, _ = _within(sendable[:max_entries], room_bytes - event_bytes)
     return SyncRequest(
         mark=mark,
         picture=replace(picture, events=events),
-        version_seen=context.saved.version_seen,
+        version_seen=saved.version_seen,
         journal=entries,
+        neighbours_events=roll_calls,
+        sent_at=None if saved.clock_anchor is None else journal.within_limits(context.fleet_time),
     )
 
 
@@ -58,6 +66,7 @@ def _report(context: Context, tracked: Tracked) -> EventReport:
         forced=tracked.forced,
         sick=tracked.sick,
         self_approved=tracked.self_approved,
+        booted=tracked.booted,
     )
 
 

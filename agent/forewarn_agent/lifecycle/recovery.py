@@ -7,7 +7,7 @@ from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.messages import Hook, HookFinished, SetTraffic
 from forewarn_agent.lifecycle.state import Backoff, Health, Run, Saved, Settings, VmStage
 from forewarn_protocol.steps import Step
-from forewarn_protocol.sync import Drain, Phase
+from forewarn_protocol.sync import Drain, Mark, Phase, Picture
 
 FAILURES_UNTIL_UNHEALTHY: Final = 3
 # In units of `retry_s`.
@@ -25,8 +25,10 @@ _PHASES: Final = {
 
 def advance(context: Context) -> None:
     saved = context.saved
-    if saved.stage in (VmStage.OUT, VmStage.RECOVERING) and may_recover(context):
+    if saved.stage in (VmStage.OUT, VmStage.RECOVERING) and _may_recover(context):
         _recover(context)
+    if saved.stage == VmStage.OUT and is_stranded(context):
+        saved.stuck = True
     saved.recover_running = bool(context.running(Hook.RECOVER))
     if saved.stage == VmStage.WARMING and not context.has_hook(Hook.HEALTH):
         _enter(context, VmStage.REJOINING)
@@ -35,8 +37,27 @@ def advance(context: Context) -> None:
     # A drained service is expected to fail its check, so none is run.
     if saved.stage in (VmStage.WARMING, *_IN_TRAFFIC) and _is_time_for(context, Hook.HEALTH):
         hooks.start(context, Hook.HEALTH)
-    if saved.stage == VmStage.REJOINING and _is_time_for(context, Hook.READY):
-        hooks.start(context, Hook.READY)
+    if _awaits_ready(saved) and is_healthy(context.settings, saved.health):
+        if not context.has_hook(Hook.READY):
+            saved.ready, saved.stuck = True, False
+        elif _is_time_for(context, Hook.READY):
+            hooks.start(context, Hook.READY)
+
+
+def on_boot(saved: Saved) -> None:
+    saved.health, saved.ready, saved.stuck = Health.UNKNOWN, False, False
+
+
+def on_drain_remembered(context: Context, told: Picture) -> None:
+    """The control plane knows of a drain that this state does not, unless `told` is out of date."""
+    saved = context.saved
+    was_serving = told.phase == Phase.SERVING and told.recovered == saved.recovered
+    if not was_serving or saved.stage != VmStage.SERVING:
+        return
+    if context.settings.facts.observe:
+        _enter(context, VmStage.REJOINING)
+    else:
+        drains.assume_drained(context)
 
 
 def on_recover_finished(context: Context, run: Run, result: HookFinished) -> None:
@@ -49,6 +70,7 @@ def on_recover_finished(context: Context, run: Run, result: HookFinished) -> Non
     elif result.ok:
         _enter(context, VmStage.WARMING)
     else:
+        context.saved.stuck = True
         retry_s = context.settings.timings.retry_s
         wait = context.live.hook_waits.setdefault(Hook.RECOVER, Backoff())
         wait.fail(context.now.mono, FIRST_RETRY_UNITS * retry_s, MAX_RETRY_UNITS * retry_s)
@@ -68,16 +90,20 @@ def on_health_finished(context: Context, run: Run, result: HookFinished) -> None
         return
     if saved.stage == VmStage.WARMING:
         _enter(context, VmStage.REJOINING)
-    live.hook_waits[Hook.HEALTH] = Backoff(at=context.now.mono + context.settings.timings.health_s)
+    # A check that hangs has done its waiting, and must not put off the verdict.
+    since = context.now.mono if result.ok else run.started_at
+    live.hook_waits[Hook.HEALTH] = Backoff(at=since + context.settings.timings.health_s)
 
 
 def on_ready_finished(context: Context, run: Run, result: HookFinished) -> None:
     if run.void:
         return
-    if result.ok:
-        _enter(context, VmStage.SERVING)
-    else:
+    if not result.ok:
         _check_again_soon(context, Hook.READY)
+        return
+    context.saved.ready, context.saved.stuck = True, False
+    if context.saved.stage == VmStage.REJOINING:
+        _enter(context, VmStage.SERVING)
 
 
 def phase_of(context: Context) -> str:
@@ -91,7 +117,17 @@ def phase_of(context: Context) -> str:
             return Phase.DRAINING
         if drain == Drain.NONE and needs.cause_to_drain(context, tracked):
             return Phase.DRAINING
-    return Phase.DRAINED
+    return Phase.STRANDED if is_stranded(context) else Phase.DRAINED
+
+
+def is_stranded(context: Context) -> bool:
+    return _is_stopped_for_good(context) and _is_let_go(context)
+
+
+def is_sick(context: Context) -> bool:
+    saved = context.saved
+    is_failing = saved.health == Health.FAILING and saved.stage in _IN_TRAFFIC
+    return is_failing or saved.stuck
 
 
 def is_healthy(settings: Settings, health: str) -> bool:
@@ -111,10 +147,21 @@ def traffic_at_start(settings: Settings, saved: Saved | None, boot_id: str) -> S
     return traffic_of(settings, saved.stage, health)
 
 
-def may_recover(context: Context) -> bool:
+def _awaits_ready(saved: Saved) -> bool:
+    return saved.stage == VmStage.REJOINING or (saved.stage == VmStage.SERVING and not saved.ready)
+
+
+def _is_stopped_for_good(context: Context) -> bool:
+    return context.saved.drain_ran and context.settings.facts.drain_is_one_way
+
+
+def _may_recover(context: Context) -> bool:
+    return context.polled_or_wake() and _is_let_go(context) and not _is_stopped_for_good(context)
+
+
+def _is_let_go(context: Context) -> bool:
     return (
-        context.polled_or_wake()
-        and not context.running(Hook.DRAIN)
+        not context.running(Hook.DRAIN)
         and not context.running(Hook.RECOVER)
         and not any(needs.keeps_drained(context, each) for each in context.saved.events.values())
     )
@@ -132,11 +179,12 @@ def _recover(context: Context) -> None:
 
 
 def _enter(context: Context, stage: str) -> None:
-    context.saved.stage = stage
+    context.saved.stage, context.saved.stuck = stage, False
     if stage == VmStage.RECOVERING:
         context.live.hook_waits.clear()
         drains.on_recovering(context)
     elif stage == VmStage.SERVING:
+        context.saved.recovered = Mark(context.saved.epoch, context.live.link.seq + 1)
         drains.on_serving(context)
     context.note_moves()
 
@@ -149,6 +197,7 @@ def _is_time_for(context: Context, hook: str) -> bool:
 
 
 def _check_again_soon(context: Context, hook: str) -> None:
+    context.saved.stuck = True
     timings = context.settings.timings
     wait = context.live.hook_waits.setdefault(hook, Backoff())
     wait.fail(context.now.mono, timings.retry_s, timings.health_s)

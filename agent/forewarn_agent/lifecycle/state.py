@@ -75,6 +75,8 @@ class Tracked:
     sick: bool = False
     # The VM booted during the event, and no poll has shown it to be Scheduled since.
     spans_boot: bool = False
+    # It was seen Started, and a boot followed.
+    booted: bool = False
     # Its last moment has come.
     due: bool = False
     ridden_out: bool = False
@@ -116,11 +118,20 @@ class Saved:
     epoch: int = 0
     # No good poll has come since the boot.
     just_booted: bool = True
+    # Nor since this state was made from nothing.
+    is_new: bool = False
     stage: str = VmStage.SERVING
     # The load balancer has had its time to notice.
     traffic_gone: bool = False
+    # The `drain` hook has been started, with no boot, recovery or person's word since.
+    drain_ran: bool = False
     recover_running: bool = False
+    # It is stranded, or the hook that it waits for, to recover or after a boot, last failed.
+    stuck: bool = False
     health: str = Health.UNKNOWN
+    # `health` and then `ready` have passed since the boot.
+    ready: bool = True
+    recovered: Mark = field(default_factory=Mark)
     # By `Event.key`, oldest first.
     events: dict[str, Tracked] = field(default_factory=dict)
     # What `notify` has yet to be told.
@@ -138,6 +149,14 @@ class Saved:
     unavailable: tuple[str, ...] = ()
     # The control plane's clock, less `Now.mono`.
     clock_anchor: float | None = None
+    # As last measured, which may be before the boot.
+    clock_skew_s: int = 0
+    # `Now.mono` when the agent first ran in this boot.
+    first_run_at: float = 0
+    # For the journal's last entries, made with no `clock_anchor`: `Now.mono`, if of this boot.
+    untimed: tuple[float | None, ...] = ()
+    # Of the entry before those.
+    last_true_time: float = 0
 
     def copy(self) -> "Saved":
         return replace(self, events={key: replace(each) for key, each in self.events.items()})
@@ -159,6 +178,7 @@ class Run:
 
     hook: str
     event: Event | None
+    started_at: float
     # Something has happened since it began that makes its success worthless.
     void: bool = False
 
@@ -194,6 +214,7 @@ class Link:
     answered_at: float | None = None
     # The latest picture and newest journal entry that a call was made for.
     offered: tuple[Picture, Mark] | None = None
+    owes_roll_call: bool = False
     spread_s: float = 0
     quiet_until: float = LONG_AGO
     batch_entries: int = MAX_ENTRIES_PER_SYNC
@@ -209,6 +230,8 @@ class Live:
     started_at: float
     feed: Feed | None = None
     feed_outage: Outage | None = None
+    # The keys of neighbours' events that need a slot, in the order first seen.
+    roll_calls: tuple[str, ...] = ()
     shutting_down: bool = False
     journal_seq: int = 0
     last_run_id: int = 0

@@ -97,8 +97,14 @@ def _contact(context: Context, has_answered: bool, outage: Outage | None) -> Con
 
 
 def _waiting_for(context: Context) -> str:
-    if context.saved.stage == VmStage.OUT:
-        events = context.saved.events.values()
+    saved = context.saved
+    if recovery.is_stranded(context):
+        return "a boot, or for you to start the service and run `forewarn-agent maintenance end`"
+    if saved.stage == VmStage.SERVING and not saved.ready:
+        is_healthy = recovery.is_healthy(context.settings, saved.health)
+        return f"the {'ready' if is_healthy else 'health'} hook to pass"
+    if saved.stage == VmStage.OUT:
+        events = saved.events.values()
         holding = [each for each in events if needs.keeps_drained(context, each)]
         if holding and not any(each.listed for each in holding):
             return "a boot or the end of the grace period, since Azure was to remove this VM"
@@ -106,7 +112,7 @@ def _waiting_for(context: Context) -> str:
         VmStage.RECOVERING: "the recover hook to succeed",
         VmStage.WARMING: "the health hook to pass",
         VmStage.REJOINING: "the ready hook to pass",
-    }.get(context.saved.stage, "")
+    }.get(saved.stage, "")
 
 
 def _standing(context: Context, tracked: Tracked) -> EventStanding:

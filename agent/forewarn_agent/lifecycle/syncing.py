@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from forewarn_agent.lifecycle import approvals, journal, tracking
-from forewarn_agent.lifecycle.context import CLOCK_TOLERANCE_S, Context
+from forewarn_agent.lifecycle import approvals, clocks, journal, neighbours, recovery, tracking
+from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.messages import Sync, SyncFailed
 from forewarn_agent.lifecycle.picture import picture_of, request_for
 from forewarn_agent.lifecycle.state import LONG_AGO, Backoff, Call, Outage
@@ -35,7 +35,7 @@ def advance(context: Context) -> None:
     picture = picture_of(context)
     if link.call:
         return
-    has_news = link.offered != (picture, _newest_mark(context))
+    has_news = link.owes_roll_call or link.offered != (picture, _newest_mark(context))
     may_tell = has_news and (
         _is_urgent(context, picture) or context.reached_or_wake(link.quiet_until)
     )
@@ -50,7 +50,7 @@ def call(context: Context, picture: Picture) -> None:
     request = request_for(context, Mark(context.saved.epoch, link.seq), picture, max_entries)
     link.call = Call(request, context.now.mono)
     link.offered = (picture, _newest_mark(context))
-    link.quiet_until = LONG_AGO
+    link.quiet_until, link.owes_roll_call = LONG_AGO, False
     context.wake_by(context.now.mono + CALL_TIMEOUT_S)
     context.actions.append(Sync(request))
 
@@ -77,19 +77,24 @@ def on_answered(context: Context, answer: SyncAnswer) -> None:
         return
     answered, link.call = link.call, None
     link.outage, link.answered_at = None, context.now.mono
-    _estimate_clock(context, answer.time, answered.sent_at)
+    held_back = bool(context.saved.untimed)
+    clocks.on_answer(context, answer.time, answered.sent_at)
     if answer.stored > answer.mark:
         # Our numbering is behind one that this VM used before, so the call was ignored.
         journal.move_to_epoch(context, answer.stored.epoch + 1)
         link.next_call = Backoff(at=context.now.mono + MIN_CALL_GAP_S)
         return
-    has_more = _settle_journal(context, answer.acknowledged)
+    has_more = _settle_journal(context, answer.acknowledged) or held_back
     wait_s = 0 if has_more else min(max(answer.next_call_s, MIN_CALL_GAP_S), MAX_CALL_GAP_S)
     link.next_call = Backoff(at=context.now.mono + wait_s)
     link.spread_s = min(answer.spread_s, MAX_SPREAD_S)
     told = answered.request.picture
     context.saved.retired = told.retiring and told.phase == Phase.SERVING
-    context.saved.policy = answer.policy
+    if answer.policy != context.saved.policy:
+        context.saved.policy = answer.policy
+        neighbours.note_roll_calls(context)
+    if answer.recover:
+        recovery.on_drain_remembered(context, told)
     _take_decisions(context, answer)
     for order in answer.relays:
         approvals.relay(context, order)
@@ -102,17 +107,6 @@ def _newest_mark(context: Context) -> Mark:
 def _is_urgent(context: Context, picture: Picture) -> bool:
     in_service = picture.phase == Phase.SERVING and picture.healthy
     return not in_service or any(each.due for each in context.listed)
-
-
-def _estimate_clock(context: Context, their_time: float, sent_at: float) -> None:
-    """They read their clock at some moment during the call. Any estimate that fits that stands."""
-    now, saved = context.now, context.saved
-    least, most = their_time - now.mono, their_time - sent_at
-    for anchor in (saved.clock_anchor, now.wall - now.mono):
-        if anchor is not None and least - CLOCK_TOLERANCE_S <= anchor <= most + CLOCK_TOLERANCE_S:
-            saved.clock_anchor = anchor
-            return
-    saved.clock_anchor = (least + most) / 2
 
 
 def _settle_journal(context: Context, acknowledged: Mark) -> bool:

@@ -3,11 +3,20 @@
 from dataclasses import replace
 from typing import Final
 
-from forewarn_agent.lifecycle import approvals, drains, hooks, journal, needs
+from forewarn_agent.lifecycle import (
+    approvals,
+    clocks,
+    drains,
+    hooks,
+    journal,
+    needs,
+    neighbours,
+    recovery,
+)
 from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.feed import Feed, Unreadable
 from forewarn_agent.lifecycle.stages import Stage, stage_of
-from forewarn_agent.lifecycle.state import Health, Outage, Tracked, VmStage
+from forewarn_agent.lifecycle.state import Outage, Tracked
 from forewarn_protocol.clock import iso_time
 from forewarn_protocol.events import Event, EventSource, EventType, Handling
 from forewarn_protocol.limits import MAX_NAME_CHARS
@@ -38,7 +47,8 @@ def on_poll(context: Context, feed: Feed) -> None:
         else:
             begin(context, event)
     _report_unreadable(context, unreadable)
-    saved.just_booted = False
+    neighbours.note_roll_calls(context)
+    saved.just_booted = saved.is_new = False
 
 
 def on_poll_failed(context: Context, problem: str) -> None:
@@ -49,8 +59,17 @@ def on_poll_failed(context: Context, problem: str) -> None:
 def on_boot(context: Context) -> None:
     context.saved.just_booted = True
     for tracked in context.saved.events.values():
+        event = tracked.event
         tracked.spans_boot = True
-        drains.on_boot(tracked)
+        # A boot before the event was seen to start may be a crash, with the event still to come.
+        tracked.booted = event.started and event.type in (EventType.REBOOT, EventType.REDEPLOY)
+
+
+def on_asked_again(context: Context, own: Tracked) -> None:
+    """A one-way `drain` is left out after a boot, but whoever says `begin` expects it to run."""
+    if own.committed and own.spans_boot and context.settings.facts.drain_is_one_way:
+        own.spans_boot = False
+        drains.invalidate(context, own)
 
 
 def on_decision(tracked: Tracked, decision: Decision) -> None:
@@ -63,11 +82,13 @@ def on_decision(tracked: Tracked, decision: Decision) -> None:
 
 
 def begin(context: Context, event: Event) -> Tracked:
-    saved, link = context.saved, context.live.link
+    saved = context.saved
+    # With no state, nothing shows that the event is behind the VM, and it may have been drained.
+    struck_unseen = saved.is_new and event.started and needs.takes_memory(context, event)
     tracked = saved.events[event.key] = Tracked(
         event=event,
-        sick=saved.health == Health.FAILING and saved.stage == VmStage.SERVING,
-        spans_boot=saved.just_booted and event.started,
+        sick=recovery.is_sick(context),
+        spans_boot=saved.just_booted and event.started and not (saved.is_new and event.ends_vm),
     )
     known = context.handling(event) is not Handling.UNKNOWN
     reason = event.status.lower() if known else "unknown_event"
@@ -75,8 +96,10 @@ def begin(context: Context, event: Event) -> Tracked:
     hooks.queue_notice(context, tracked)
     if event.started:
         _record_start(context, tracked)
-    if not event.is_maintenance and link.quiet_until < context.now.mono:
-        link.quiet_until = context.now.mono + context.now.jitter * link.spread_s
+    if struck_unseen and not context.settings.facts.observe:
+        drains.assume_drained(context, tracked)
+    if not event.is_maintenance:
+        context.spread_next_call()
     return tracked
 
 
@@ -89,15 +112,8 @@ def end(context: Context, tracked: Tracked, reason: str, message: str) -> None:
 
 def watch_deadlines(context: Context) -> None:
     for tracked in context.listed:
-        event = tracked.event
-        left_s = event.last_moment(context.settings.facts.drain_lead_s) - context.deadline_time
-        if tracked.due:
-            tracked.due = event.started or left_s < DUE_HYSTERESIS_S
-        if not tracked.due and (
-            event.started or context.reached_or_wake(context.now.mono + left_s)
-        ):
-            tracked.due = True
-            context.live.drain_waits.pop(event.key, None)
+        if not clocks.awaits_time_or_wake(context, tracked.event):
+            _watch_deadline(context, tracked)
         if not tracked.drains_offline:
             tracked.drains_offline = needs.may_approve_offline(context, tracked)
         _record_riding_out(context, tracked)
@@ -110,6 +126,16 @@ def forget_finished(context: Context) -> None:
         del events[key]
         context.live.drain_waits.pop(key, None)
         context.live.approval_waits.pop(key, None)
+
+
+def _watch_deadline(context: Context, tracked: Tracked) -> None:
+    event = tracked.event
+    left_s = event.last_moment(context.settings.facts.drain_lead_s) - context.deadline_time
+    if tracked.due:
+        tracked.due = event.started or left_s < DUE_HYSTERESIS_S
+    if not tracked.due and (event.started or context.reached_or_wake(context.now.mono + left_s)):
+        tracked.due = True
+        context.live.drain_waits.pop(event.key, None)
 
 
 def _from_azure(event: Event) -> Event:
@@ -125,6 +151,8 @@ def _update(context: Context, tracked: Tracked, event: Event) -> None:
     if not event.started:
         tracked.spans_boot = False
         drains.forget_boot(tracked)
+    if not event.started or event.type != old.type:
+        tracked.booted = False
     if event.not_before != old.not_before and not event.started:
         tracked.due = False
     if event.type != old.type:
@@ -160,14 +188,11 @@ def _changes(old: Event, new: Event) -> list[str]:
 def _leave_feed(context: Context, tracked: Tracked, feed: Feed) -> None:
     event = tracked.event
     approvals.settle_unconfirmed(context, tracked)
-    loses_memory = (
-        event.type != EventType.FREEZE and context.handling(event) is not Handling.UNKNOWN
-    )
     if any(each.key == event.key for each in feed.events):
         end(context, tracked, "no_longer_named", "The event no longer names this VM.")
     elif stage_of(tracked) is Stage.STARTED:
         end(context, tracked, "finished", "The event has finished.")
-    elif tracked.spans_boot and loses_memory:
+    elif tracked.spans_boot and needs.takes_memory(context, event):
         reason, how = _hit(context, tracked)
         end(context, tracked, reason, f"The VM booted and the event has gone, so it struck {how}.")
     else:

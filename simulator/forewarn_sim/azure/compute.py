@@ -30,6 +30,7 @@ class Vm:
     instance_id: int | None = None
     spot: bool = False
     zone: str = ""
+    fault_domain: int = 0
     tags: Mapping[str, str] = field(default_factory=dict)
     # Whether a Flexible member shows `vmScaleSetName` is undocumented.
     flexible_shows_set_name: bool = False
@@ -63,7 +64,7 @@ class Vm:
                 "location": "westeurope",
                 "vmSize": "Standard_D2s_v5",
                 "osType": "Linux",
-                "platformFaultDomain": "0",
+                "platformFaultDomain": str(self.fault_domain),
                 "platformUpdateDomain": "0",
             },
             "2017-08-01": {
