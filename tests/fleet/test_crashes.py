@@ -12,6 +12,7 @@ PHASES = ["waiting", "draining", "drained", "approving", "started", "recovering"
 def live_through_a_reboot(site, at_phase):
     """Takes a VM through a shared Reboot, and calls `at_phase` while it is held in each phase."""
     vm, partner, blocker = site.boot(3, "two", hooks=["ready"])
+    wait_for_call(vm, "ready", "done")
     for gate in ("drain", "recover", "ready"):
         hold(vm, gate)
     hold(partner, "drain")
@@ -50,7 +51,7 @@ def live_through_a_reboot(site, at_phase):
     assert is_out_of_traffic(vm)
 
     release(vm, "recover")
-    wait_for_call(vm, "ready")
+    wait_for_call(vm, "ready", number=2)
     at_phase("rejoining", vm)
     assert vm.name in site.budget()[1]
 

@@ -53,6 +53,7 @@ def test_barrier_a_vm_added_to_an_event_must_drain_too(site):
 
 def test_budget_events_take_turns_and_a_slot_waits_for_ready(site):
     first, second = site.boot(2, hooks=["ready"])
+    wait_for_call(first, "ready", "done")
     hold(first, "ready")
     leading = site.schedule("Reboot", first)
     site.wait_for("admitted", first, leading)
@@ -60,14 +61,14 @@ def test_budget_events_take_turns_and_a_slot_waits_for_ready(site):
     site.wait_for("waiting", second, queued, "budget_full")
     site.wait_until_rebooted(first, leading)
     site.finish(leading)
-    wait_for_call(first, "ready")
+    wait_for_call(first, "ready", number=2)
     site.settle(second)
     assert not is_out_of_traffic(first) and not is_out_of_traffic(second)
     assert calls(second, "drain") == [] and site.approvals(queued) == []
 
     release(first, "ready")
     site.see_through(queued, second)
-    assert float(calls(second, "drain")[0].time) > float(calls(first, "ready", "done")[0].time)
+    assert float(calls(second, "drain")[0].time) > float(calls(first, "ready", "done")[1].time)
 
 
 def test_budget_an_unhealthy_peer_holds_back_an_approval_in_a_quorum(site):
