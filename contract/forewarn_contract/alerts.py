@@ -11,12 +11,16 @@ class AlertKind(StrEnum):
     NEEDS_PERSON = "needs_person"
     NEVER_FITS = "never_fits"
     QUEUE_TOO_LONG = "queue_too_long"
+    LEAD_TOO_SHORT = "lead_too_short"
+    HOLD_GAVE_WAY = "hold_gave_way"
     RECOVERY_STUCK = "recovery_stuck"
+    STAYS_OUT = "stays_out"
     DRAIN_FORCED = "drain_forced"
     HIT_UNDRAINED = "hit_undrained"
     MEMBER_SILENT = "member_silent"
     FEED_FAILING = "feed_failing"
     APPROVED_NOT_STARTED = "approved_not_started"
+    CLOCK_WRONG = "clock_wrong"
     MEMBER_DROPPED = "member_dropped"
     UNKNOWN_EVENT = "unknown_event"
     MAINTENANCE_OVERDUE = "maintenance_overdue"
@@ -35,6 +39,7 @@ class AlertSeverity(StrEnum):
 _ERRORS: Final = (
     AlertKind.DRAIN_FAILED,
     AlertKind.RECOVERY_STUCK,
+    AlertKind.STAYS_OUT,
     AlertKind.HIT_UNDRAINED,
     AlertKind.MEMBER_SILENT,
 )

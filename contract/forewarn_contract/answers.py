@@ -8,12 +8,13 @@ from typing import Self
 from pydantic import BaseModel
 
 from forewarn_contract.moment import Moment
-from forewarn_contract.policy.document import GroupPolicy
+from forewarn_contract.policy.document import BUILT_IN_BUDGET, GroupPolicy
 from forewarn_contract.protection import Level
 from forewarn_contract.reasons import Standing
 from forewarn_contract.records import Record
 from forewarn_contract.refusals import Problem
 from forewarn_contract.stages import Stage
+from forewarn_protocol.events import AgentPolicy
 from forewarn_protocol.sync import AgentFacts, VmFacts
 
 
@@ -53,6 +54,10 @@ class EventView:
     admission: int | None
     # From 1, among the events that wait only for room.
     queue_position: int | None
+    # When the forecast gives it slots. None: it has them, needs none, or gets none in time.
+    expected_at: Moment | None = None
+    # Whether a hold, blackout, window or pace is forecast to give way for it.
+    gives_way: bool = False
     vms: tuple[EventVm, ...]
 
 
@@ -60,7 +65,7 @@ class EventView:
 class UnavailableVm:
     name: str
     vm_id: str
-    # A phase, or silent, shutting_down, unhealthy, hit or holds_slot.
+    # A phase, or a `Cause`.
     cause: str
     last_heard: Moment
 
@@ -73,10 +78,13 @@ class GroupView:
     # Reporting, but not yet healthy, and so not members.
     joining: int
     observing: int
-    # How many may be unavailable at once, under both limits below.
+    # How many may be unavailable at once, under the two counts below.
     slots: int
     max_unavailable: int | None
     min_available: int | None
+    max_unavailable_zones: int | None = None
+    # When the forecast shows the first limit breaking.
+    breaks_at: Moment | None = None
     held: bool
     next_window: Moment | None
     unavailable: tuple[UnavailableVm, ...]
@@ -134,6 +142,8 @@ class HoldView:
     actor: str
     at: Moment
     until: Moment
+    # It never gives way, as none did in 0.1.0.
+    strict: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,11 +204,14 @@ class PolicyView:
 class PolicyValues:
     max_unavailable: int | str | None
     min_available: int | None
+    max_unavailable_zones: int | None = None
     slots: int
     ride_out_freeze_s: float
     long_freeze: str
     approval: Mapping[str, str]
-    heartbeat_s: float
+    # None: it follows from the group's size and shape.
+    heartbeat_s: float | None
+    rejoin: str = AgentPolicy.rejoin
     windows: tuple[str, ...]
     blackouts: tuple[str, ...]
 
@@ -208,7 +221,9 @@ class PolicyValues:
             "windows": tuple(map(str, policy.windows)),
             "blackouts": tuple(map(str, policy.blackouts)),
         }
-        return cls(**{**vars(policy), **in_words}, slots=policy.slots(members))
+        is_built_in = policy.max_unavailable is None and not policy.preferred_unavailable(members)
+        budget = {"max_unavailable": BUILT_IN_BUDGET} if is_built_in else {}
+        return cls(**{**vars(policy), **in_words, **budget}, slots=policy.slots(members))
 
 
 @dataclass(frozen=True, kw_only=True)

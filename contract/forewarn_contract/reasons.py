@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Final
 
+from forewarn_protocol.sync import ONLY_MEMBER
+
 
 class Reason(StrEnum):
     # The event needs no slot.
@@ -33,12 +35,20 @@ class Reason(StrEnum):
     BUDGET_FULL = "budget_full"
     BELOW_MIN_AVAILABLE = "below_min_available"
     LAST_SERVING = "last_serving"
+    ZONES_FULL = "zones_full"
+    ONLY_MEMBER = ONLY_MEMBER
     QUEUED = "queued"
+    # It fits, but there is time to go more gently.
+    PACED = "paced"
+    OTHER_ZONE = "other_zone"
+    SLOT_KEPT_FREE = "slot_kept_free"
 
     # Why it was admitted.
     FITS = "fits"
     SICK = "sick"
     TERMINATE = "terminate"
+    GAVE_WAY = "gave_way"
+    SLOW_DRAINS = "slow_drains"
 
     # Once admitted.
     DRAINING = "draining"
@@ -75,17 +85,28 @@ class Cause(StrEnum):
 
     SILENT = "silent"
     SHUTTING_DOWN = "shutting_down"
+    LATE = "late"  # for its call, though not yet silent
     UNHEALTHY = "unhealthy"
+    NOT_READY = "not_ready"
     HIT = "hit"
     HOLDS_SLOT = "holds_slot"
 
 
 class Standing(StrEnum):
-    JOINING = "joining"  # reporting, but not yet healthy
+    JOINING = "joining"  # reporting, but not yet healthy and ready
     MEMBER = "member"
     LEFT = "left"
 
 
 IN_THE_QUEUE: Final = frozenset(
-    {Reason.QUEUED, Reason.BUDGET_FULL, Reason.BELOW_MIN_AVAILABLE, Reason.LAST_SERVING}
+    {
+        Reason.QUEUED,
+        Reason.BUDGET_FULL,
+        Reason.BELOW_MIN_AVAILABLE,
+        Reason.LAST_SERVING,
+        Reason.ZONES_FULL,
+        Reason.PACED,
+        Reason.OTHER_ZONE,
+        Reason.SLOT_KEPT_FREE,
+    }
 )

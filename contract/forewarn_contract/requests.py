@@ -46,6 +46,7 @@ class HoldRequest(BaseModel):
     group: Name
     for_s: float = Field(gt=0, le=MAX_HOLD_S)
     reason: str = Field(min_length=1, max_length=MAX_REASON_CHARS)
+    strict: bool = False
 
 
 class ReleaseRequest(BaseModel):
@@ -60,6 +61,10 @@ class ApproveRequest(BaseModel):
 class VmRequest(BaseModel):
     vm: Name
     group: Name | None = None
+
+
+class ForgetRequest(VmRequest):
+    force: bool = False
 
 
 class PolicyRequest(BaseModel):

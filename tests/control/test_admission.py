@@ -205,7 +205,7 @@ def test_the_tag_joins_lone_vms_into_one_group():
     world = World('[[groups]]\nmatch = "ETCD-*"\nmin_available = 2')
     vms = [world.vm(f"etcd{index}", group_tag="Etcd-Main") for index in range(3)]
     for vm in vms:
-        assert (vm.sync().group, vm.answer.policy.heartbeat_s) == ("etcd-main", 10)
+        assert vm.sync().group == "etcd-main"
     assert [vm.report(world.event("Reboot", vm)).admission for vm in vms] == [1, None, None]
 
 

@@ -96,6 +96,7 @@ def test_plain_json_gets_each_change_of_state_once(receiver):
 
 def test_a_wave_over_400_lone_vms_is_a_few_pages_that_miss_nobody(receiver):
     world = Alerting(route("json"), HOOK=receiver.url)
+    world.peers_call = False
     for number in range(400):
         world.trouble(f"vm{number}")
         if number % 20 == 19:

@@ -1,5 +1,7 @@
 """Each alert opens and resolves. test_alert_delivery.py has what is then sent."""
 
+from dataclasses import replace
+
 import pytest
 
 from forewarn_protocol.sync import Drain, Phase
@@ -13,6 +15,12 @@ def changes(world, kind):
 
 
 ONCE = ["alert_opened", "alert_resolved"]
+
+
+def take_a_turn(world, vm, took_s):
+    vm.drain(world.event("Reboot", vm))
+    world.wait(took_s)
+    vm.recover()
 
 
 def test_a_failed_drain_alerts_through_its_retries_until_one_succeeds():
@@ -48,6 +56,8 @@ def test_an_observing_agent_does_not_alert_for_being_hit():
 def test_a_queue_that_cannot_finish_in_time_alerts_at_once_for_those_at_risk():
     world = World()
     vms = world.scale_set(4)
+    for _ in range(2):
+        take_a_turn(world, vms[3], 600)
     for vm in vms[:2]:
         vm.report(world.event("Reboot", vm))
     assert world.alerts() == {}
@@ -57,22 +67,70 @@ def test_a_queue_that_cannot_finish_in_time_alerts_at_once_for_those_at_risk():
     assert changes(world, "queue_too_long") == ONCE
 
 
-def test_the_forecast_learns_how_long_events_take_in_this_group():
+@pytest.mark.parametrize("turns_s", [[], [60], [3000], [60, 60], [60, 60, 3000], [3000, 60]])
+def test_a_queue_that_finishes_in_good_time_pages_nobody(turns_s):
     world = World()
     vms = world.scale_set(4)
-    vms[3].drain(world.event("Reboot", vms[3]))
-    world.now += 60
-    vms[3].recover()
-    for vm in vms:
+    for took_s in turns_s:
+        take_a_turn(world, vms[3], took_s)
+    events = [world.event("Reboot", vm) for vm in vms]
+    for vm, event in zip(vms, events, strict=True):
+        vm.report(event)
+    for vm, event in zip(vms, events, strict=True):
+        assert vm.drain(event).approval
+        world.wait(30)
+        vm.recover()
+    assert changes(world, "queue_too_long") == []
+
+
+def test_a_queue_of_unknown_pace_alerts_five_minutes_before_a_limit_breaks():
+    world = World()
+    for vm in world.scale_set(3):
         vm.report(world.event("Reboot", vm))
+    world.wait(470)
     assert world.alerts() == {}
+    world.wait(20)
+    assert world.alerts()["queue_too_long"].vms == ("web_2",)
+
+
+def test_a_slow_reboot_is_not_silence_until_it_has_lasted_a_quarter_of_an_hour():
+    world = World()
+    vm, _ = world.scale_set(2)
+    event = world.event("Redeploy", vm)
+    vm.drain(event)
+    vm.report(replace(event, status="Started"))
+    vm.alive = False
+    world.wait(880)
+    assert world.alerts() == {}
+    world.wait(30)
+    assert world.alerts().keys() == {"member_silent"}
+
+
+def test_a_new_vm_that_is_restarted_and_never_boots_alerts_for_its_slot():
+    world = World()
+    world.scale_set(2)
+    new = world.vm("web_9", "web")
+    new.sync(healthy=False)
+    assert new.drain(world.event("Reboot", new, source="User")).approval
+    new.alive = False
+    world.wait(1000)
+    assert world.alerts()["member_silent"].vms == ("web_9",)
+
+
+def test_a_wrong_clock_alerts():
+    world = World()
+    vm, _ = world.scale_set(2)
+    vm.sync(clock_skew_s=3600)
+    vm.sync(clock_skew_s=0)
+    assert changes(world, "clock_wrong") == ONCE
 
 
 def test_a_queue_behind_a_sick_vm_alerts():
     world = World()
     a, b, _ = world.scale_set(3)
     a.sync(healthy=False)
-    b.report(world.event("Reboot", b, due_in=86400))
+    b.report(world.event("Reboot", b, due_in=3600))
+    world.wait(70)
     assert world.alerts()["queue_too_long"].vms == ("web_1",)
 
 
@@ -150,7 +208,8 @@ def test_restarting_an_agent_does_not_page_again_for_its_waiting_event(kind, pol
     world = World(f"[defaults]\n{policy}")
     sick, vm, _ = world.scale_set(3)
     sick.sync(healthy=False)
-    vm.report(world.event("Reboot", vm, due_in=86400))
+    vm.report(world.event("Reboot", vm, due_in=3600))
+    world.wait(70)
     vm.sync(feed_ok=False)
     vm.sync(feed_ok=True)
     assert changes(world, kind) == ["alert_opened"]

@@ -60,6 +60,8 @@ def test_a_quorum_is_approved_only_on_heartbeats_since_the_drain():
     world = World("[defaults]\nmin_available = 2")
     a, b, c = world.scale_set(3)
     event = world.event("Reboot", a)
+    a.report(event)
+    world.peers_call = False
     assert a.drain(event).reason == "awaiting_heartbeats"
     assert a.answer.next_call_s <= 2
     b.sync()
@@ -68,14 +70,14 @@ def test_a_quorum_is_approved_only_on_heartbeats_since_the_drain():
     assert a.report(event).approval
 
 
-def test_own_maintenance_keeps_its_slot_and_is_never_approved():
+def test_own_maintenance_keeps_its_slot_once_it_has_its_go_ahead():
     world = World()
     a, b, _ = world.scale_set(3)
     patch = world.maintenance(a)
     a.drain(patch)
     place_hold(world.plane, "*", 86400, "Sale", "operator")
     world.wait(4 * 3600 + 60)
-    assert (a.decision(patch).admission, a.decision(patch).approval) == (1, None)
+    assert (a.decision(patch).admission, a.decision(patch).reason) == (1, "in_maintenance")
     assert b.report(world.event("Reboot", b, source="User")).reason == "budget_full"
     assert "maintenance_overdue" in world.alerts()
 

@@ -32,12 +32,15 @@ def test_a_vm_is_a_member_from_its_first_healthy_report():
     assert (world.group().name, world.group().members) == ("prod/web", 3)
 
 
-def test_three_missed_heartbeats_use_the_budget_and_alert_until_the_vm_is_heard():
+def test_one_missed_heartbeat_uses_the_budget_and_three_alert_until_the_vm_is_heard():
     world = World()
     a, b, _ = world.scale_set(3)
+    a.sync()
     a.alive = False
-    world.wait(880)
+    world.wait(64)
     assert causes(world) == {}
+    world.wait(110)
+    assert (causes(world), world.alerts()) == ({"web_0": "late"}, {})
     world.wait(30)
     assert b.report(world.event("Reboot", b)).reason == "budget_full"
     assert world.alerts()["member_silent"].vms == ("web_0",)
@@ -76,9 +79,10 @@ def test_an_outage_does_not_revive_a_vm_that_was_already_silent():
 
 def test_a_dead_vm_is_noticed_even_if_the_sweep_has_stopped():
     world = World()
-    _, b, c = world.scale_set(3)
-    for _ in range(4):
-        world.now += 290
+    a, b, c = world.scale_set(3)
+    a.alive = False
+    for _ in range(20):
+        world.now += 55
         b.sync()
         c.sync()
     assert b.report(world.event("Reboot", b)).reason == "budget_full"
@@ -86,8 +90,9 @@ def test_a_dead_vm_is_noticed_even_if_the_sweep_has_stopped():
 
 def test_a_shorter_heartbeat_makes_nobody_silent_before_they_know_of_it():
     world = World()
+    world.apply("[defaults]\nheartbeat_s = 300")
     vms = world.scale_set(3)
-    world.apply("[defaults]\nmin_available = 2")
+    world.apply("[defaults]\nheartbeat_s = 10")
     for _ in range(8):
         world.now += 30
         world.sweep()
@@ -178,7 +183,7 @@ def test_the_journals_high_water_mark_outlives_membership():
     a, _ = world.scale_set(2)
     entry = a.entry("seen")
     a.sync([entry])
-    forget_vm(world.plane, "WEB_0", None, "operator")
+    forget_vm(world.plane, "WEB_0", None, "operator", force=True)
     a.alive = False
     world.wait(3700)
     assert a.sync([entry, a.entry("gone")]).acknowledged.seq == 2
@@ -194,9 +199,10 @@ def test_a_vm_changes_group_only_while_it_has_no_open_event():
     assert a.sync([entry], vm=replace(a.picture.vm, group_tag="front")).group == "prod/web"
     assert a.recover().group == "prod/web"
     assert a.sync([entry]).group == "front"
+    # Each counts the whole set until the rest has moved.
     assert {group.name: group.members for group in world.status().groups} == {
-        "front": 1,
-        "prod/web": 1,
+        "front": 2,
+        "prod/web": 2,
     }
     assert len(world.history(step="seen")) == 1
 

@@ -86,7 +86,7 @@ def test_a_pass_that_began_before_a_hold_approves_nothing_once_the_hold_has_retu
         (approve, "consented"),
         (lambda world, event: approve(world, event, force=True), "approved"),
         (lambda world, _: approve_for_vm(world.plane, "web_0", None, "oncall"), "consented"),
-        (lambda world, _: forget_vm(world.plane, "web_0", None, "oncall"), "left"),
+        (lambda world, _: forget_vm(world.plane, "web_0", None, "oncall", force=True), "left"),
     ],
     ids=["hold", "approve", "force", "for-vm", "forget"],
 )
@@ -288,6 +288,10 @@ def test_forget_frees_a_dead_vms_slot_at_once():
     a.drain(world.event("Reboot", a))
     event = world.event("Reboot", b)
     b.report(event)
+    with pytest.raises(Clash, match="not silent"):
+        forget_vm(world.plane, "web_0", None, "oncall")
+    a.alive = False
+    world.wait(190)
     forget_vm(world.plane, "web_0", None, "oncall")
     assert b.report(event).admission == 2
     assert [record.actor for record in world.history(step="left")] == ["oncall"]
@@ -299,7 +303,7 @@ def test_a_name_that_two_vms_share_must_be_narrowed():
     world.vm("db", vm_id="two", group_tag="west").sync()
     with pytest.raises(BadInput, match="one in east and two in west"):
         forget_vm(world.plane, "db", None, "oncall")
-    assert forget_vm(world.plane, "db", "West", "oncall").group == "west"
+    assert forget_vm(world.plane, "db", "West", "oncall", force=True).group == "west"
 
 
 def test_explain_names_every_hold_rule_and_vm_in_the_way():

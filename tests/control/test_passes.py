@@ -25,14 +25,14 @@ FAULTS = pytest.mark.parametrize(
 )
 
 
-def test_an_idle_heartbeat_is_two_storage_calls_and_runs_no_pass():
+def test_an_idle_heartbeat_is_three_storage_calls_and_runs_no_pass():
     world = World()
     vm = world.scale_set(40)[0]
     world.now += 300
     world.store.reset()
-    assert 240 <= vm.sync().next_call_s <= 300
+    assert 240 <= vm.call().next_call_s <= 300
     total = world.store.total
-    assert (total.calls, total.rows_read, total.rows_written) == (2, 1, 1)
+    assert (total.calls, total.rows_read, total.rows_written) == (3, 2, 1)
 
 
 @pytest.mark.parametrize(("due_in", "most_s"), [(900, 10), (86400, 60)])
@@ -45,9 +45,9 @@ def test_a_waiting_agent_calls_sooner_when_its_event_is_due_within_the_hour(due_
 
 def test_news_that_missed_a_pass_is_called_back_for_promptly():
     world = World()
-    a, _ = world.scale_set(2)
+    (a,) = world.scale_set(1)
     world.call_s = 0.001
-    event = world.event("Reboot", a)
+    event = world.event("Reboot", a, source="User")
     assert a.report(event) is None
     assert a.answer.next_call_s < 0.1
     world.now += a.answer.next_call_s
@@ -146,8 +146,11 @@ def test_a_pass_too_large_for_one_transaction_decides_for_everyone(store):
     world.call_s = 0
     for vm in vms[1:]:
         vm.report(world.event("Reboot", vm))
-    world.now += 1
-    world.sweep()
+    for _ in range(2):
+        world.now += 1
+        for vm in vms:
+            vm.call()
+        world.sweep()
     assert len(world.group().events) == 119
     assert len(world.history(step="admitted")) == 59
 

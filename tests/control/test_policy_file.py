@@ -37,11 +37,11 @@ def at(text):
     return datetime.fromisoformat(text).timestamp()
 
 
-def test_the_first_match_wins_and_min_available_resets_what_its_table_does_not_set():
+def test_the_first_match_wins_and_replaces_only_the_keys_that_it_sets():
     policy = parse_policy(LAYERED)
     big, small, other = map(policy.for_group, ("etcd-big", "etcd-1", "prod/web"))
-    assert (big.min_available, big.max_unavailable, big.heartbeat_s) == (4, "10%", 10)
-    assert (small.min_available, small.max_unavailable, small.heartbeat_s) == (2, None, 10)
+    assert (big.min_available, big.max_unavailable, big.heartbeat_s) == (4, "10%", 60)
+    assert (small.min_available, small.max_unavailable, small.heartbeat_s) == (2, 4, 60)
     assert (other.min_available, other.max_unavailable, other.heartbeat_s) == (None, 4, 60)
     assert small.approval == {"Freeze": "never", "Reboot": "auto", "Redeploy": "manual"}
 

@@ -101,7 +101,7 @@ def test_the_released_agents_calls_still_get_a_shared_reboot_and_own_maintenance
                 if kind == "approval":
                     assert set(vms) <= drained
                     approved.add(event_type)
-    assert approved == {"Reboot"}
+    assert approved == {"Reboot", "Maintenance"}
 
     world.sweep()
     assert (world.group().members, world.group().unavailable, world.alerts()) == (3, (), {})

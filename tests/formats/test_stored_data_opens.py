@@ -45,10 +45,18 @@ KINDS = {
 }
 
 
+# A member's copies of what its group's row now holds.
+RETIRED = ("recheck", "spread_s")
+
+
 def keeps(new, old):
     """Whether `new` holds all of `old`. A later release may add fields."""
     if isinstance(old, dict):
-        return all(key in new and keeps(new[key], value) for key, value in old.items())
+        return all(
+            key in new and keeps(new[key], value)
+            for key, value in old.items()
+            if key not in RETIRED
+        )
     if isinstance(old, list):
         return len(new) == len(old) and all(map(keeps, new, old))
     return new == old
@@ -77,6 +85,7 @@ def test_a_fleet_stored_in_mid_event_carries_on(store):
     world.plane, world.now = replace(world.plane, store=store), STORED_AT
     status = world.status()
     assert (status.policy_version, len(status.holds), len(status.leases)) == (1, 1, 1)
+    assert status.holds[0].strict
     assert [record.step for record in world.history(event="FIRST")][:2] == ["admitted", "approved"]
     assert [event.stage for event in world.group().events] == ["approved", "waiting", "unknown"]
     rebooted = world.vm("web_0", "web")

@@ -13,11 +13,13 @@ from pydantic_core import ErrorDetails
 
 from forewarn_contract.policy.calendar import Blackout, Window
 from forewarn_contract.policy.fields import Section, number, one_of
-from forewarn_protocol.events import GOVERNED_TYPES, AgentPolicy, LongFreeze
+from forewarn_protocol.events import GOVERNED_TYPES, AgentPolicy, LongFreeze, Rejoin
 from forewarn_protocol.typos import pasted_character_hint
 
 MAX_POLICY_BYTES: Final = 64 * 1024
-QUORUM_HEARTBEAT_S: Final = 10
+BUILT_IN_BUDGET: Final = "20%"
+# For a group whose members must answer a roll call with their heartbeats.
+QUICK_HEARTBEAT_S: Final = 60
 PROBLEMS_SHOWN: Final = 10
 # A route must not be able to send the app's own credentials, or post to its token endpoint.
 _PLATFORM_SETTING: Final = re.compile(
@@ -47,6 +49,10 @@ def _read_budget(value: object) -> int | str:
     raise ValueError(f"{value!r} is not allowed; use {allowed}")
 
 
+def _vms_in(budget: int | str, members: int) -> int:
+    return budget if isinstance(budget, int) else max(1, members * int(budget[:-1]) // 100)
+
+
 def _read_approval(value: object) -> dict[str, str]:
     read_mode = one_of((ApprovalMode.AUTO, ApprovalMode.MANUAL, ApprovalMode.NEVER))
     if not isinstance(value, dict):
@@ -71,6 +77,7 @@ def _read_setting_name(value: str) -> str:
 Pattern = Annotated[
     str, Field(min_length=1, max_length=256), AfterValidator(lambda text: text.strip().lower())
 ]
+_read_rejoin = one_of((Rejoin.AFTER_EVENT, Rejoin.AFTER_BOOT))
 _read_long_freeze = one_of((LongFreeze.DRAIN_IF_ROOM, LongFreeze.DRAIN, LongFreeze.RIDE_OUT))
 
 
@@ -78,21 +85,30 @@ _read_long_freeze = one_of((LongFreeze.DRAIN_IF_ROOM, LongFreeze.DRAIN, LongFree
 class GroupPolicy:
     """The values in force for one group. The defaults here are the product's defaults."""
 
-    max_unavailable: int | str | None = "20%"
+    max_unavailable: int | str | None = None
     min_available: int | None = None
+    max_unavailable_zones: int | None = None
     ride_out_freeze_s: float = AgentPolicy.ride_out_freeze_s
     long_freeze: str = AgentPolicy.long_freeze
     approval: Mapping[str, str] = field(
         default_factory=lambda: dict.fromkeys(GOVERNED_TYPES, ApprovalMode.AUTO)
     )
-    heartbeat_s: float = AgentPolicy.heartbeat_s
+    # None: it follows from the group's size and shape.
+    heartbeat_s: float | None = None
+    rejoin: str = AgentPolicy.rejoin
     windows: tuple[Window, ...] = ()
     blackouts: tuple[Blackout, ...] = ()
 
     def most_unavailable(self, members: int) -> int | None:
-        if isinstance(self.max_unavailable, str):
-            return max(1, members * int(self.max_unavailable.rstrip("%")) // 100)
-        return self.max_unavailable
+        """The limit, which is the built-in budget if the policy writes none of any kind."""
+        has_other = self.min_available or self.max_unavailable_zones
+        budget = self.max_unavailable or (None if has_other else BUILT_IN_BUDGET)
+        return None if budget is None else _vms_in(budget, members)
+
+    def preferred_unavailable(self, members: int) -> int | None:
+        """Beside another limit, the built-in budget only sets the pace."""
+        has_limit = self.most_unavailable(members) is not None
+        return None if has_limit else _vms_in(BUILT_IN_BUDGET, members)
 
     def slots(self, members: int) -> int:
         """How many members of a healthy group may be unavailable at once."""
@@ -100,13 +116,14 @@ class GroupPolicy:
         above_floor = max(0, members - (self.min_available or 0))
         return above_floor if most is None else min(most, above_floor)
 
-    def for_agents(self, version: int) -> AgentPolicy:
+    def for_agents(self, version: int, heartbeat_s: float = AgentPolicy.heartbeat_s) -> AgentPolicy:
         return AgentPolicy(
             version=version,
             ride_out_freeze_s=self.ride_out_freeze_s,
             long_freeze=self.long_freeze,
             min_available=self.min_available,
-            heartbeat_s=self.heartbeat_s,
+            heartbeat_s=self.heartbeat_s or heartbeat_s,
+            rejoin=self.rejoin,
         )
 
 
@@ -115,16 +132,16 @@ class PolicyKeys(Section):
 
     max_unavailable: Annotated[int | str | None, BeforeValidator(_read_budget)] = None
     min_available: Annotated[int | None, BeforeValidator(number(1, 100_000, whole=True))] = None
+    max_unavailable_zones: Annotated[int | None, BeforeValidator(number(1, 100, whole=True))] = None
     ride_out_freeze_s: Annotated[float | None, BeforeValidator(number(0, 3600))] = None
     long_freeze: Annotated[str | None, BeforeValidator(_read_long_freeze)] = None
     approval: Annotated[dict[str, str] | None, BeforeValidator(_read_approval)] = None
     heartbeat_s: Annotated[float | None, BeforeValidator(number(1, 900))] = None
+    rejoin: Annotated[str | None, BeforeValidator(_read_rejoin)] = None
     windows: tuple[Window, ...] | None = None
     blackouts: tuple[Blackout, ...] | None = None
 
     def over(self, base: GroupPolicy) -> GroupPolicy:
-        if self.min_available is not None:
-            base = replace(base, max_unavailable=None, heartbeat_s=QUORUM_HEARTBEAT_S)
         given = {key: getattr(self, key) for key in self.model_fields_set - {"match"}}
         given["approval"] = {**base.approval, **(self.approval or {})}
         return replace(base, **given)

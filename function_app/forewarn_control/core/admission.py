@@ -1,22 +1,34 @@
 """Giving events their slots, in the order of the queue."""
 
-from collections.abc import Iterable
 from dataclasses import replace
+from itertools import islice
 from typing import Final
 
 from forewarn_contract.reasons import IN_THE_QUEUE, Reason, Verdict
 from forewarn_contract.records import CONTROL_PLANE
-from forewarn_control.core.blockers import QUEUED, Ahead, blockers, others_are_busy
-from forewarn_control.core.budget import Budget
+from forewarn_control.core.blockers import (
+    QUEUED,
+    Outlook,
+    blockers,
+    drains_early,
+    others_are_busy,
+    preference_given_up,
+)
 from forewarn_control.core.conditions import is_beyond_budget
 from forewarn_control.core.draft import Draft
 from forewarn_control.core.stages import admission_stands, needs_no_slot
 from forewarn_control.core.state import Admission, TrackedEvent
-from forewarn_protocol.events import EventSource, EventType
+from forewarn_protocol.clock import format_duration
+from forewarn_protocol.events import EventSource
 from forewarn_protocol.steps import Step
 
 # These last a second or two in the normal course, or the agent's journal tells of them.
 _UNRECORDED_WAITS: Final = frozenset({Reason.NOT_REPORTED, Reason.AWAITING_HEARTBEATS})
+
+
+_OF_ROOM: Final = IN_THE_QUEUE | {Reason.NEVER_FITS, Reason.AWAITING_HEARTBEATS}
+# Their VMs call every two seconds.
+MAX_NEXT_UP: Final = 20
 
 
 def explain(draft: Draft, tracked: TrackedEvent, verdict: Verdict) -> TrackedEvent:
@@ -48,71 +60,88 @@ def withdraw_changed(draft: Draft) -> None:
             withdraw(draft, tracked, Verdict(Reason.EVENT_CHANGED, message))
 
 
-def in_queue_order(draft: Draft, events: Iterable[TrackedEvent]) -> list[TrackedEvent]:
-    return sorted(
-        events,
-        key=lambda tracked: (
-            tracked.event.is_maintenance,
-            tracked.event.type == EventType.FREEZE,
-            draft.last_moment(tracked),
-            tracked.first_seen,
-            tracked.key,
-        ),
+def admit_events(outlook: Outlook) -> None:
+    draft, forecast = outlook.draft, outlook.forecast
+    for tracked in list(draft.events.values()):
+        if verdict := needs_no_slot(draft, tracked):
+            explain(draft, tracked, verdict)
+    queue, head = set(forecast.queue), None
+    for key in forecast.claims:
+        tracked = draft.events[key]
+        if admission_stands(draft, tracked):
+            continue
+        blocker: Verdict | None = QUEUED
+        # Only the head of the queue says who is in its way, or each turn would rewrite every row.
+        is_behind = head and key in queue and forecast.claims[key].limits
+        if not is_behind or (
+            head is not Reason.AWAITING_HEARTBEATS and forecast.starts_at(key) <= draft.now
+        ):
+            blocker = next(blockers(outlook, tracked), None)
+        if not _admit_if_it_may(outlook, tracked, blocker) and blocker:
+            wait(draft, tracked, blocker)
+            head = blocker.reason if key in queue and blocker is not QUEUED else head
+    _mark_next_up(outlook)
+
+
+def _admit_if_it_may(outlook: Outlook, tracked: TrackedEvent, blocker: Verdict | None) -> bool:
+    draft, given_up = outlook.draft, None
+    if blocker and not (blocker.reason in _OF_ROOM and _restarts_sick_vms(outlook, tracked)):
+        return False
+    if blocker:
+        message = "Its VMs were already unwell, so restarting them costs nothing."
+        verdict = Verdict(Reason.SICK, message)
+    elif is_beyond_budget(draft, tracked):
+        verdict = Verdict(Reason.TERMINATE, "A Terminate needs no room in the budget.")
+    elif given_up := preference_given_up(outlook, tracked):
+        verdict = giving_way(given_up)
+    elif drains_early(outlook, tracked):
+        took = format_duration(outlook.budget.recent_drain_s)
+        message = f"Recent drains took {took}, longer than drain_lead_s, so it drains now."
+        verdict = Verdict(Reason.SLOW_DRAINS, message)
+    else:
+        verdict = Verdict(Reason.FITS, "The group has room, and no more urgent event waits.")
+    outlook.budget.take(
+        admit(draft, tracked, verdict, gave_way=given_up.reason if given_up else "")
     )
+    return True
 
 
-def _restarts_sick_vms(draft: Draft, tracked: TrackedEvent) -> bool:
+def giving_way(preference: Verdict) -> Verdict:
+    message = f"A limit would break if it waited, so this gives way: {preference.message}"
+    return Verdict(Reason.GAVE_WAY, message)
+
+
+def _restarts_sick_vms(outlook: Outlook, tracked: TrackedEvent) -> bool:
     # A VM that has since got better is serving, and must not be taken from a full budget.
     return (
         tracked.event.source == EventSource.USER
         and all(
-            each.report.sick and not each.member.picture.healthy
-            for each in draft.reporters_of(tracked).values()
+            each.report.sick and each.member.is_unfit
+            for each in outlook.draft.reporters_of(tracked).values()
         )
-        and not others_are_busy(draft, tracked)
+        and not others_are_busy(outlook, tracked)
     )
 
 
-def admit_events(draft: Draft, budget: Budget) -> None:
-    candidates = []
+def _mark_next_up(outlook: Outlook) -> None:
+    draft, forecast = outlook.draft, outlook.forecast
+    waiting = (
+        key
+        for key in forecast.queue
+        if key not in forecast.hopeless and not admission_stands(draft, draft.events[key])
+    )
+    next_up = set(islice(waiting, min(max(outlook.budget.slots, 1), MAX_NEXT_UP)))
     for tracked in list(draft.events.values()):
-        if verdict := needs_no_slot(draft, tracked):
-            explain(draft, tracked, verdict)
-        elif not admission_stands(draft, tracked):
-            candidates.append(tracked)
-    ahead = Ahead()
-    for tracked in in_queue_order(draft, candidates):
-        blocker = next(blockers(draft, budget, tracked, ahead), None)
-        if verdict := _cause_to_admit(draft, tracked, blocker):
-            budget.take(admit(draft, tracked, verdict).holders)
-        elif blocker:
-            in_queue = blocker.reason in IN_THE_QUEUE
-            ahead.events.append(
-                wait(draft, tracked, QUEUED if in_queue and ahead.stops_queue else blocker)
-            )
-            ahead.stops_queue |= in_queue and not _stands_aside(draft, budget, tracked)
-
-
-def _cause_to_admit(draft: Draft, tracked: TrackedEvent, blocker: Verdict | None) -> Verdict | None:
-    if blocker is None and is_beyond_budget(draft, tracked):
-        return Verdict(Reason.TERMINATE, "A Terminate needs no room in the budget.")
-    if blocker is None:
-        return Verdict(Reason.FITS, "The group has room, and no more urgent event waits.")
-    lacks_room = blocker.reason in IN_THE_QUEUE or blocker.reason is Reason.NEVER_FITS
-    if lacks_room and _restarts_sick_vms(draft, tracked):
-        message = "Its VMs were already unhealthy, so restarting them costs nothing."
-        return Verdict(Reason.SICK, message)
-    return None
-
-
-def _stands_aside(draft: Draft, budget: Budget, tracked: TrackedEvent) -> bool:
-    """Or a sick VM's own repair could queue for days behind an event that its sickness blocks."""
-    distant = draft.last_moment(tracked) - draft.now > draft.rules.timings.distant_event_s
-    return distant and budget.waits_on_the_ailing(tracked)
+        if tracked.next_up != (tracked.key in next_up):
+            draft.update(replace(tracked, next_up=not tracked.next_up))
 
 
 def admit(
-    draft: Draft, tracked: TrackedEvent, verdict: Verdict, actor: str = CONTROL_PLANE
+    draft: Draft,
+    tracked: TrackedEvent,
+    verdict: Verdict,
+    actor: str = CONTROL_PLANE,
+    gave_way: str = "",
 ) -> TrackedEvent:
     """Give the event slots for all its VMs at once, under a new number."""
     draft.group_row = replace(draft.group_row, admissions=draft.group_row.admissions + 1)
@@ -121,6 +150,7 @@ def admit(
         terms=tracked.event.terms,
         at=draft.now,
         as_sick=verdict.reason is Reason.SICK,
+        gave_way=gave_way,
     )
     vm_ids = draft.reporter_ids(tracked)
     holders = tuple(sorted(vm_ids.union(tracked.holders)))

@@ -10,20 +10,28 @@ from forewarn_contract.reasons import Reason, Standing
 from forewarn_contract.stages import Stage
 from forewarn_contract.wording import listed
 from forewarn_control.core.alert_life import news_of, revised
-from forewarn_control.core.blockers import never_fits
-from forewarn_control.core.budget import Budget
-from forewarn_control.core.draft import Draft
-from forewarn_control.core.forecast import too_late
+from forewarn_control.core.blockers import Outlook, never_fits
+from forewarn_control.core.claims import Claim
 from forewarn_control.core.stages import stage_of
-from forewarn_control.core.state import Alert, Member, TrackedEvent
-from forewarn_protocol.sync import Phase
+from forewarn_control.core.state import RECOVERING, Alert, Member, TrackedEvent
+from forewarn_control.core.turns import is_turn_known, lead_needed_s
 
 SENTENCES: Final[dict[str, str]] = {
     AlertKind.DRAIN_FAILED: "A drain failed on {vms}. The hook's output is in history.",
     AlertKind.DRAIN_FORCED: "The last moment came with no slot, so a drain was forced on {vms}.",
     AlertKind.HIT_UNDRAINED: "An event struck {vms} before a drain had finished.",
     AlertKind.NEVER_FITS: "{event} for {vms} can never fit the budget. Move a VM, or widen it.",
-    AlertKind.QUEUE_TOO_LONG: "At this pace no slot will come in time for {vms}.",
+    AlertKind.QUEUE_TOO_LONG: "A limit will break: no slot will come in time for {vms}.",
+    AlertKind.LEAD_TOO_SHORT: (
+        "Drains here take longer than drain_lead_s, and there is no room to start sooner on {vms}. "
+        "Set drain_lead_s to {lead_s}."
+    ),
+    AlertKind.HOLD_GAVE_WAY: "A hold or blackout gave way for {vms}, or a limit would have broken.",
+    AlertKind.STAYS_OUT: (
+        "The budget is taken up by {vms}, with no end in sight. `forewarn status` says why. "
+        "A stranded VM needs its service started, and then `forewarn-agent maintenance end`."
+    ),
+    AlertKind.CLOCK_WRONG: "The clock is wrong by a minute or more on {vms}.",
     AlertKind.NEEDS_PERSON: "{event} for {vms} waits for `forewarn approve`.",
     AlertKind.APPROVED_NOT_STARTED: "Azure has not started the approved event for {vms}.",
     AlertKind.RECOVERY_STUCK: "Recovery is stuck on {vms}. Check `recover`, `health` and `ready`.",
@@ -34,17 +42,6 @@ SENTENCES: Final[dict[str, str]] = {
     AlertKind.MAINTENANCE_OVERDUE: "Own maintenance has been open for hours on {vms}.",
 }
 
-_ALERT_BY_REASON: Final[dict[str, AlertKind]] = {
-    Reason.NEVER_FITS: AlertKind.NEVER_FITS,
-    Reason.NEEDS_CONSENT: AlertKind.NEEDS_PERSON,
-    Reason.UNKNOWN_EVENT: AlertKind.UNKNOWN_EVENT,
-}
-_OF_WAITING: Final = (AlertKind.NEVER_FITS, AlertKind.NEEDS_PERSON, AlertKind.QUEUE_TOO_LONG)
-# These can hide for days that an event will never fit, until it is too late to move a VM.
-_KEPT_BACK_FOR_NOW: Final = frozenset(
-    {Reason.HELD, Reason.BLACKOUT, Reason.OUTSIDE_WINDOW, Reason.NEEDS_CONSENT}
-)
-
 
 class Trouble(NamedTuple):
     kind: AlertKind
@@ -52,48 +49,49 @@ class Trouble(NamedTuple):
     event_id: str = ""
 
 
-def update_alerts(draft: Draft, budget: Budget) -> None:
+def update_alerts(outlook: Outlook) -> None:
+    draft = outlook.draft
     vms: defaultdict[str, set[str]] = defaultdict(set)
     events: defaultdict[str, set[str]] = defaultdict(set)
-    for trouble in _troubles(draft, budget):
+    for trouble in _troubles(outlook):
         vms[trouble.kind].update(trouble.vms)
         events[trouble.kind].update(filter(None, [trouble.event_id]))
     for kind in (*vms, *sorted(draft.alerts.keys() - vms.keys())):
         known = draft.alerts.pop(kind, None)
         if names := vms.get(kind):
             event = "Each event" if len(events[kind]) > 1 else "An event"
-            message = SENTENCES[kind].format(event=event, vms=listed(names))
+            lead_s = lead_needed_s(draft, outlook.budget.recent_drain_s)
+            message = SENTENCES[kind].format(event=event, vms=listed(names), lead_s=lead_s)
             draft.alerts[kind] = revised(known, kind, message, draft.now, names, events[kind])
         for step, message in news_of(known, draft.alerts.get(kind)):
             draft.record((Alert, kind), step, kind, message)
 
 
-def _troubles(draft: Draft, budget: Budget) -> Iterator[Trouble]:
+def _troubles(outlook: Outlook) -> Iterator[Trouble]:
+    draft = outlook.draft
     for member in draft.members.values():
-        yield from _of_member(draft, member)
+        yield from _of_member(outlook, member)
     for tracked in draft.events.values():
-        for kind in _of_event(draft, budget, tracked):
+        for kind in _of_event(outlook, tracked):
             yield Trouble(kind, tracked.event.resources, tracked.key)
-    for tracked in too_late(draft, budget):
-        yield Trouble(AlertKind.QUEUE_TOO_LONG, tracked.event.resources, tracked.key)
 
 
-def _of_member(draft: Draft, member: Member) -> Iterator[Trouble]:
-    timings, picture, names = draft.rules.timings, member.picture, (member.name,)
+def _of_member(outlook: Outlook, member: Member) -> Iterator[Trouble]:
+    draft, picture, names = outlook.draft, member.picture, (member.name,)
+    timings = draft.rules.timings
     for kind, at in member.incidents.items():
         if draft.now - at < timings.incident_s:
             yield Trouble(AlertKind(kind), names)
     if member.standing is Standing.LEFT:
         return
+    if absence := _of_absence(outlook, member):
+        yield Trouble(absence, names)
     if member.silent:
-        if member.standing is Standing.MEMBER:
-            yield Trouble(AlertKind.MEMBER_SILENT, names)
         return
-    recovering = picture.phase in (Phase.RECOVERING, Phase.REJOINING)
-    if recovering and draft.now - member.phase_since >= timings.recovery_stuck_s:
-        yield Trouble(AlertKind.RECOVERY_STUCK, names)
     if draft.now - (member.feed_failing_since or draft.now) >= timings.feed_failing_s:
         yield Trouble(AlertKind.FEED_FAILING, names)
+    if picture.clock_skew_s:
+        yield Trouble(AlertKind.CLOCK_WRONG, names)
     for report in picture.events:
         if has_drain_failed(report.drain, report.failures):
             yield Trouble(AlertKind.DRAIN_FAILED, names, report.event.key)
@@ -101,22 +99,65 @@ def _of_member(draft: Draft, member: Member) -> Iterator[Trouble]:
             yield Trouble(AlertKind.DRAIN_FORCED, names, report.event.key)
 
 
-def _of_event(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Iterator[AlertKind]:
-    timings, stage = draft.rules.timings, stage_of(draft, tracked)
-    if kind := _ALERT_BY_REASON.get(tracked.reason):
-        yield kind
-    if tracked.reason == Reason.NOT_REPORTED:
-        # An agent's restart hides for a moment why its event waits, and must not page again.
-        known = (kind for kind in _OF_WAITING if kind in draft.alerts)
-        yield from (kind for kind in known if tracked.key in draft.alerts[kind].events)
-    misfit = never_fits(draft, budget, tracked) if tracked.reason in _KEPT_BACK_FOR_NOW else None
-    if misfit and misfit.reason is Reason.NEVER_FITS:
+def _of_absence(outlook: Outlook, member: Member) -> AlertKind | None:
+    draft, budget, vm_id = outlook.draft, outlook.budget, member.vm_id
+    stays_out_s, events = draft.rules.timings.stays_out_s, budget.out_for.get(vm_id, ())
+    if member.silent:
+        going = (each.approval or each.started_at for each in events)
+        is_rebooting = member.picture.shutting_down or any(going)
+        is_expected = is_rebooting and draft.now - member.last_heard < stays_out_s
+        return AlertKind.MEMBER_SILENT if vm_id in budget.unavailable and not is_expected else None
+    if member.picture.phase in RECOVERING and draft.now - member.phase_since >= stays_out_s:
+        return AlertKind.RECOVERY_STUCK
+    # An approved event that overruns has an alert of its own.
+    is_covered = any(stage_of(draft, each) is Stage.APPROVED for each in events)
+    is_out = vm_id in budget.unavailable and not is_covered
+    return AlertKind.STAYS_OUT if is_out and budget.stays_out(vm_id) else None
+
+
+def _of_event(outlook: Outlook, tracked: TrackedEvent) -> Iterator[AlertKind]:
+    draft, timings = outlook.draft, outlook.draft.rules.timings
+    stage, admission = stage_of(draft, tracked), tracked.admission
+    if admission and admission.gave_way in (Reason.HELD, Reason.BLACKOUT):
+        yield AlertKind.HOLD_GAVE_WAY
+    if stage is Stage.UNKNOWN:
+        yield AlertKind.UNKNOWN_EVENT
+    elif stage is Stage.APPROVED and admission and tracked.approval:
+        if not tracked.event.is_maintenance:
+            if draft.now - tracked.approval.at >= timings.approved_unstarted_s:
+                yield AlertKind.APPROVED_NOT_STARTED
+        elif draft.now - admission.at >= timings.maintenance_overdue_s:
+            yield AlertKind.MAINTENANCE_OVERDUE
+    elif stage is not Stage.RIDDEN_OUT and (claim := outlook.forecast.claims.get(tracked.key)):
+        unmet = {each.verdict.reason for each in claim.conditions}
+        if stage is not Stage.ADMITTED and Reason.OBSERVING not in unmet:
+            yield from _of_waiting(outlook, claim, unmet)
+        if Reason.BACKING_OFF in unmet and tracked.given_back_for == Reason.DRAINS_FAILED:
+            yield AlertKind.DRAIN_FAILED
+
+
+def _of_waiting(outlook: Outlook, claim: Claim, unmet: set[Reason]) -> Iterator[AlertKind]:
+    draft, forecast, timings = outlook.draft, outlook.forecast, outlook.draft.rules.timings
+    misfit = never_fits(claim)
+    is_left_alone = not unmet.isdisjoint({Reason.NOTHING_TO_DRAIN, Reason.APPROVAL_NEVER})
+    if misfit and misfit.reason is Reason.NEVER_FITS and not (is_left_alone and claim.optional):
         yield AlertKind.NEVER_FITS
-    if tracked.reason == Reason.BACKING_OFF and tracked.given_back_for == Reason.DRAINS_FAILED:
-        yield AlertKind.DRAIN_FAILED
-    approved_s = draft.now - tracked.approval.at if tracked.approval else 0
-    if stage is Stage.APPROVED and approved_s >= timings.approved_unstarted_s:
-        yield AlertKind.APPROVED_NOT_STARTED
-    admitted_s = draft.now - tracked.admission.at if tracked.admission else 0
-    if tracked.reason == Reason.IN_MAINTENANCE and admitted_s >= timings.maintenance_overdue_s:
-        yield AlertKind.MAINTENANCE_OVERDUE
+    # An agent's restart hides its report for a moment, and must not page again.
+    waits = [
+        each.verdict for each in claim.conditions if each.verdict.reason is not Reason.NOT_REPORTED
+    ]
+    if (first := next(iter(waits), misfit)) and first.reason is Reason.NEEDS_CONSENT:
+        yield AlertKind.NEEDS_PERSON
+    if misfit:
+        return
+    # The further off, the more may yet change, so that only a gate makes it sure.
+    is_sure = claim.key in forecast.hopeless or is_turn_known(draft, claim.tracked.event)
+    is_kept_back = max(claim.able_at, claim.preferred_at) >= claim.last_chance
+    ahead_s = timings.distant_event_s if is_sure or is_kept_back else timings.doubtful_warning_s
+    is_gated = claim.allowed_at >= claim.last_chance
+    breaks_at = forecast.course.breaks.get(claim.key)
+    if breaks_at and (is_gated or breaks_at - draft.now <= ahead_s):
+        yield AlertKind.QUEUE_TOO_LONG
+    is_late = forecast.starts_at(claim.key) > max(claim.early_moment, draft.now)
+    if is_late and claim.early_moment - draft.now <= ahead_s:
+        yield AlertKind.LEAD_TOO_SHORT

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Final
 
-from forewarn_contract.reasons import Reason, Standing
+from forewarn_contract.reasons import Standing
 from forewarn_control.core.state import Member, RelayOrder, TrackedEvent
 from forewarn_control.core.timings import Timings
 from forewarn_protocol.events import Handling, handling_of
@@ -12,6 +12,7 @@ from forewarn_protocol.sync import Approval, Decision, Drain, EventReport, Relay
 # At about six rows a report, this is a third of the 2,000 a second that Azure allows a partition.
 FIRST_REPORTS_PER_S: Final = 120
 MAX_SPREAD_S: Final = 8
+SOONEST_CALL_S: Final = 0.4
 
 
 def decision_for(member: Member, tracked: TrackedEvent) -> Decision:
@@ -40,26 +41,36 @@ def relays_for(member: Member, order: RelayOrder, now: float) -> Iterator[Relay]
 def awaits_decision(member: Member, report: EventReport) -> bool:
     event = report.event
     drains = handling_of(event, member.policy) in (Handling.DRAIN, Handling.DRAIN_IF_ROOM)
-    in_maintenance = event.is_maintenance and report.drain == Drain.DONE
     left_out = member.standing is Standing.LEFT or member.picture.agent.observe
-    return drains and not (event.started or in_maintenance or left_out)
+    return drains and not (event.started or left_out)
 
 
 def call_interval_s(
     member: Member, events: Mapping[str, TrackedEvent], timings: Timings, now: float
 ) -> float:
-    intervals = [member.policy.heartbeat_s]
+    intervals = [member.call_due_at - member.last_heard]
     for report in member.picture.events:
         event, tracked = report.event, events.get(report.event.key)
         # Someone is waiting at a prompt for own maintenance, so it is never distant.
         distant = (event.not_before or now) - now > timings.distant_event_s
-        if tracked and tracked.reason == Reason.AWAITING_HEARTBEATS:
-            intervals.append(timings.awaiting_heartbeats_call_s)
-        elif awaits_decision(member, report) and (not distant or report.drain != Drain.NONE):
-            intervals.append(timings.waiting_call_s)
-        elif not event.started:
-            intervals.append(timings.distant_call_s)
+        in_maintenance = event.is_maintenance and tracked is not None and tracked.is_approved
+        if not awaits_decision(member, report) or in_maintenance:
+            intervals += [] if event.started else [timings.distant_call_s]
+            continue
+        is_idle = distant and report.drain == Drain.NONE
+        intervals.append(timings.distant_call_s if is_idle else timings.waiting_call_s)
+        if tracked and not tracked.is_approved:
+            intervals += _sooner_calls_s(tracked, timings, now)
     return min(intervals)
+
+
+def _sooner_calls_s(tracked: TrackedEvent, timings: Timings, now: float) -> Iterator[float]:
+    """For an event that another VM's call may free at any moment."""
+    if tracked.next_up or (tracked.admission and tracked.admission.drained_at):
+        yield timings.awaiting_heartbeats_call_s
+    # Its neighbours see a new event within a second or two, and then the wait grows.
+    if tracked.next_up or len(tracked.parties) < len(tracked.event.terms.vms):
+        yield max(SOONEST_CALL_S, (now - tracked.first_seen) / 2)
 
 
 def spread_s(group_rows: int) -> float:

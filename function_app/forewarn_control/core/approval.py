@@ -6,9 +6,8 @@ from typing import Final
 from forewarn_contract.reasons import Reason, Verdict
 from forewarn_contract.stages import Stage
 from forewarn_contract.wording import listed
-from forewarn_control.core.admission import explain, wait, withdraw
-from forewarn_control.core.blockers import blockers
-from forewarn_control.core.budget import Budget
+from forewarn_control.core.admission import explain, giving_way, wait, withdraw
+from forewarn_control.core.blockers import Outlook, blockers, drains_early, preference_given_up
 from forewarn_control.core.draft import Draft
 from forewarn_control.core.stages import stage_of
 from forewarn_control.core.state import Admission, DatedApproval, TrackedEvent
@@ -18,6 +17,9 @@ from forewarn_protocol.sync import Drain
 FAILURES_BEFORE_GIVING_BACK: Final = 3
 MAX_RETRY_DOUBLINGS: Final = 10
 APPROVED: Final = Verdict(Reason.APPROVED, "Approved; waiting for Azure to start it.")
+IN_MAINTENANCE: Final = Verdict(
+    Reason.IN_MAINTENANCE, "Drained, and keeps its slot until `forewarn-agent maintenance end`."
+)
 
 
 def undrained(draft: Draft, tracked: TrackedEvent, admission: Admission) -> list[str]:
@@ -32,46 +34,56 @@ def undrained(draft: Draft, tracked: TrackedEvent, admission: Admission) -> list
     return [name for name in tracked.event.resources if name.lower() not in drained]
 
 
-def approve_events(draft: Draft, budget: Budget) -> None:
-    for tracked in list(draft.events.values()):
-        admission = tracked.admission
-        if admission and stage_of(draft, tracked) in (Stage.ADMITTED, Stage.APPROVED):
-            _review(draft, budget, tracked, admission)
+def approve_events(outlook: Outlook) -> None:
+    draft = outlook.draft
+    admitted = [(each.admission, each) for each in draft.events.values() if each.admission]
+    # Forced VMs take their turns in the order in which they were admitted.
+    for admission, tracked in sorted(admitted, key=lambda pair: pair[0].number):
+        if stage_of(draft, tracked) in (Stage.ADMITTED, Stage.APPROVED):
+            _review(outlook, tracked, admission)
 
 
-def _review(draft: Draft, budget: Budget, tracked: TrackedEvent, admission: Admission) -> None:
+def _review(outlook: Outlook, tracked: TrackedEvent, admission: Admission) -> None:
+    draft = outlook.draft
     pending = undrained(draft, tracked, admission)
     drained_at = None if pending else (admission.drained_at or draft.now)
     admission = replace(admission, drained_at=drained_at)
     tracked = replace(tracked, admission=admission)
-    blocker = next(blockers(draft, budget, tracked), None)
-    if tracked.is_approved:
-        explain(draft, tracked, APPROVED)
-    elif tracked.event.is_maintenance and not pending:
-        message = "Drained, and keeps its slot until `forewarn-agent maintenance end`."
-        explain(draft, tracked, Verdict(Reason.IN_MAINTENANCE, message))
-    elif not blocker and not pending:
-        verdict = Verdict(Reason.ALL_DRAINED, "Every VM that it names has drained.")
-        draft.record_for_each_vm(tracked, Step.APPROVED, verdict)
-        approval = DatedApproval(terms=admission.terms, at=draft.now)
-        explain(draft, replace(tracked, approval=approval), APPROVED)
-    else:
-        _keep_waiting(draft, tracked, admission, pending, blocker)
+    if not tracked.is_approved:
+        # Only a VM that sits drained for nothing is blocked; a drain under way is left to end.
+        has_drained_vm = len(pending) < len(tracked.event.resources)
+        blocker = next(blockers(outlook, tracked), None) if has_drained_vm else None
+        if blocker or pending:
+            _keep_waiting(outlook, tracked, admission, pending, blocker)
+            return
+        tracked = _approved(outlook, tracked, admission)
+    explain(draft, tracked, IN_MAINTENANCE if tracked.event.is_maintenance else APPROVED)
+
+
+def _approved(outlook: Outlook, tracked: TrackedEvent, admission: Admission) -> TrackedEvent:
+    verdict = Verdict(Reason.ALL_DRAINED, "Every VM that it names has drained.")
+    if not admission.gave_way and (given_up := preference_given_up(outlook, tracked)):
+        verdict, admission = giving_way(given_up), replace(admission, gave_way=given_up.reason)
+    outlook.draft.record_for_each_vm(tracked, Step.APPROVED, verdict)
+    approval = DatedApproval(terms=admission.terms, at=outlook.draft.now)
+    approved = replace(tracked, admission=admission, approval=approval)
+    outlook.budget.take(approved)
+    return approved
 
 
 def _keep_waiting(
-    draft: Draft,
+    outlook: Outlook,
     tracked: TrackedEvent,
     admission: Admission,
     pending: list[str],
     blocker: Verdict | None,
 ) -> None:
-    # Only a VM that sits drained for nothing starts the clock; a drain under way is left to end.
-    blocker = blocker if len(pending) < len(tracked.event.resources) else None
+    draft = outlook.draft
     blocked_since = (admission.blocked_since or draft.now) if blocker else None
     admission = replace(admission, blocked_since=blocked_since)
     tracked = replace(tracked, admission=admission)
-    if cause := _cause_to_give_back(draft, tracked, admission, blocker):
+    is_needed_now = drains_early(outlook, tracked)
+    if not is_needed_now and (cause := _cause_to_give_back(draft, tracked, admission, blocker)):
         _give_back(draft, tracked, cause)
     elif blocker:
         wait(draft, tracked, blocker)

@@ -1,108 +1,137 @@
 """Everything that keeps an event from its next stage. Admission, approval and `explain` ask."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Final
 
 from forewarn_contract.reasons import Reason, Verdict
 from forewarn_contract.wording import listed
 from forewarn_control.core.budget import Budget
-from forewarn_control.core.conditions import is_beyond_budget, unmet_conditions
+from forewarn_control.core.claims import Claim
+from forewarn_control.core.conditions import Firmness
 from forewarn_control.core.draft import Draft
-from forewarn_control.core.limits import Tally, limits_on
-from forewarn_control.core.stages import admission_stands, is_too_late, last_chance
+from forewarn_control.core.forecast import forecast_of
+from forewarn_control.core.limits import LEAVE_ONE, Limit, Tally, broken
+from forewarn_control.core.roll_call import RollCall
+from forewarn_control.core.stages import admission_stands, is_too_late
 from forewarn_control.core.state import TrackedEvent
-from forewarn_protocol.clock import iso_time
-from forewarn_protocol.events import Handling
-from forewarn_protocol.sync import Drain
+from forewarn_protocol.sync import GROUP_TAG, Drain
 
 # It names no other event, so that one admission does not rewrite every row in the queue.
 QUEUED: Final = Verdict(Reason.QUEUED, "Waiting its turn behind more urgent events.")
 
 
-@dataclass
-class Ahead:
-    """The more urgent events that still wait."""
+class Outlook:
+    """One reading of a group: who is out, who has answered, and how its queue will go."""
 
-    events: list[TrackedEvent] = field(default_factory=list)
-    # One of them lacks only room, so nothing may pass it.
-    stops_queue: bool = False
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+        self.budget = Budget(draft)
+        self.forecast = forecast_of(draft, self.budget)
+        self.roll_call = RollCall(draft, self.budget)
 
 
-def blockers(
-    draft: Draft, budget: Budget, tracked: TrackedEvent, ahead: Ahead | None = None
-) -> Iterator[Verdict]:
-    """Of an event that needs slots: why it is not admitted or, once it is, not approved."""
+def blockers(outlook: Outlook, tracked: TrackedEvent) -> Iterator[Verdict]:
+    """Why the event is not admitted or, once it is, not approved. The weightiest comes first."""
+    draft, budget = outlook.draft, outlook.budget
+    claim = outlook.forecast.claims[tracked.key]
     admission = tracked.admission if admission_stands(draft, tracked) else None
+    misfit = None if admission else never_fits(claim)
+    if misfit and misfit.reason is Reason.ONLY_MEMBER:
+        yield misfit
+        return
     if not admission and is_too_late(draft, tracked):
         yield Verdict(Reason.TOO_LATE, "No slot came in time, so the Freeze is ridden out.")
-    yield from unmet_conditions(draft, budget, tracked)
+    lifted = _lifted(outlook, tracked)
+    yield from (each.verdict for each in claim.conditions if each.firmness not in lifted)
+    if misfit:
+        yield misfit
+        return
+    if admission and admission.as_sick and not others_are_busy(outlook, tracked):
+        return
+    # A VM whose drain was forced is out already, so all that counts is who else goes down.
+    tally = budget.down if draft.awaits_deadline(tracked) else budget.out
+    lacking = list(_passed(budget, claim, claim.limits, tally))
+    yield from lacking
     if not admission:
-        yield from _backing_off(draft, tracked)
-    still_sick = admission and admission.as_sick and not others_are_busy(draft, tracked)
-    if is_beyond_budget(draft, tracked) or still_sick:
-        return
-    if not admission and (verdict := never_fits(draft, budget, tracked)):
-        yield verdict
-        return
-    yield from _lack_of_room(draft, budget, tracked)
-    if admission and admission.drained_at is not None:
-        yield from budget.unconfirmed(admission.drained_at)
-    if ahead:
-        looming = (each for each in ahead.events if _is_better_waited_out(draft, each, tracked))
-        if ahead.stops_queue or any(_lack_of_room(draft, budget, tracked, looming)):
+        if not lacking and not claim.vm_ids <= budget.unavailable.keys():
+            yield from list(_passed(budget, claim, claim.reserve, tally))[:1]
+        if Firmness.PREFERENCE not in lifted:
+            yield from _passed(budget, claim, claim.paces, budget.turns)
+        if claim.limits and outlook.forecast.starts_at(claim.key) > draft.now:
             yield QUEUED
+            return
+    if claim.limits and not lacking:
+        unheard = set(outlook.roll_call.unheard(tracked)) - claim.vm_ids
+        if broken(claim.limits, tally.count(claim.vm_ids | unheard)):
+            names = listed(budget.names(each for each in unheard if each not in tally))
+            yield Verdict(Reason.AWAITING_HEARTBEATS, f"Waiting for a fresh call from {names}.")
 
 
-def never_fits(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Verdict | None:
+def never_fits(claim: Claim) -> Verdict | None:
     """Why the event would not fit even if every other member were well."""
-    vm_ids, size = draft.reporter_ids(tracked), len(budget.members)
-    alone = Tally(len(vm_ids), size - len(vm_ids & budget.members.keys()))
-    broken = (limit for limit in limits_on(draft, tracked, size) if not limit.allows(alone))
-    return next((limit.never(alone) for limit in broken), None)
+    limit = claim.misfit
+    if limit is LEAVE_ONE and claim.tracked.event.is_maintenance:
+        message = (
+            "It is its group's only member, so nothing would be left serving. Give it and its "
+            f"peers one `{GROUP_TAG}` tag, or add `--alone`."
+        )
+        return Verdict(Reason.ONLY_MEMBER, message)
+    if limit is LEAVE_ONE:
+        message = "It would leave no member serving, so it waits for `forewarn approve`."
+        return Verdict(Reason.NEEDS_CONSENT, message)
+    return (
+        Verdict(Reason.NEVER_FITS, f"{limit.never.format(**claim.alone._asdict())}.")
+        if limit
+        else None
+    )
 
 
-def others_are_busy(draft: Draft, tracked: TrackedEvent) -> bool:
+def preference_given_up(outlook: Outlook, tracked: TrackedEvent) -> Verdict | None:
+    """The preference that would keep the event back, were it not giving way."""
+    claim, budget = outlook.forecast.claims[tracked.key], outlook.budget
+    if tracked.key not in outlook.forecast.gives_way:
+        return None
+    kept = [each.verdict for each in claim.conditions if each.firmness is Firmness.PREFERENCE]
+    if not admission_stands(outlook.draft, tracked):
+        kept += _passed(budget, claim, claim.paces, budget.turns)
+    return next(iter(kept), None)
+
+
+def drains_early(outlook: Outlook, tracked: TrackedEvent) -> bool:
+    """Its drain cannot wait for the agent's own last moment, which is still to come."""
+    claim = outlook.forecast.claims[tracked.key]
+    return claim.early_moment <= outlook.draft.now < claim.last_chance
+
+
+def others_are_busy(outlook: Outlook, tracked: TrackedEvent) -> bool:
     """Whether another event holds a slot or a drain, on some other VM."""
-    own = draft.reporter_ids(tracked)
+    draft, own = outlook.draft, outlook.draft.reporter_ids(tracked)
     return any(
-        not own.issuperset(other.holders)
+        # After a power loss no VM is ready until several are back, so each must have its turn.
+        any(vm not in own and (reporters or not outlook.budget.is_sick(vm)) for vm in other.holders)
         or any(
             each.report.drain != Drain.NONE and each.member.vm_id not in own
-            for each in draft.reporters_of(other).values()
+            for each in reporters.values()
         )
         for other in draft.events.values()
         if other.key != tracked.key
+        for reporters in [draft.reporters_of(other)]
     )
 
 
-def _lack_of_room(
-    draft: Draft, budget: Budget, tracked: TrackedEvent, beside: Iterable[TrackedEvent] = ()
+def _lifted(outlook: Outlook, tracked: TrackedEvent) -> tuple[Firmness, ...]:
+    admission = tracked.admission if admission_stands(outlook.draft, tracked) else None
+    if not admission and drains_early(outlook, tracked):
+        return Firmness.GATE, Firmness.PREFERENCE
+    gives_way = tracked.key in outlook.forecast.gives_way or (admission and admission.gave_way)
+    return (Firmness.PREFERENCE,) if gives_way else ()
+
+
+def _passed(
+    budget: Budget, claim: Claim, limits: Iterable[Limit], tally: Tally
 ) -> Iterator[Verdict]:
-    """The limits that it breaks now, or would if those others went ahead too."""
-    vm_ids = draft.reporter_ids(tracked).union(*map(draft.reporter_ids, beside))
-    out = budget.unavailable.keys() | vm_ids
-    tally = Tally(len(out), len(budget.members) - len(out & budget.members.keys()))
-    for limit in limits_on(draft, tracked, len(budget.members)):
-        if not limit.allows(tally):
-            others = listed(draft.members[each].name for each in out - vm_ids) or "its own VMs"
-            yield Verdict(limit.full.reason, f"{limit.full.message}; unavailable: {others}.")
-
-
-def _backing_off(draft: Draft, tracked: TrackedEvent) -> Iterator[Verdict]:
-    if tracked.retry_at is not None:
-        # A Freeze that would be ridden out needs its last try while it can still be admitted.
-        lead_s = draft.lead_s(tracked) if draft.is_optional(tracked) else 0
-        if draft.now < (retry_at := min(tracked.retry_at, last_chance(draft, tracked) - lead_s)):
-            message = f"It gave its slots back, and tries again at {iso_time(retry_at)}."
-            yield Verdict(Reason.BACKING_OFF, message)
-
-
-def _is_better_waited_out(draft: Draft, other: TrackedEvent, tracked: TrackedEvent) -> bool:
-    """The other would be forced during this event's turn, and be over before its last chance."""
-    over_at = max(draft.now, other.event.not_before or 0) + draft.turn_s
-    return (
-        draft.handling(other.event) is Handling.DRAIN
-        and draft.last_moment(other) < draft.now + draft.turn_s
-        and over_at < last_chance(draft, tracked)
-    )
+    count = tally.count(claim.vm_ids)
+    for limit in limits:
+        if limit.excess(count) > 0:
+            others = listed(budget.names(each for each in tally if each not in claim.vm_ids))
+            yield Verdict(limit.reason, f"{limit.full}; unavailable: {others or 'its own VMs'}.")

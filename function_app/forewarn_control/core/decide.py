@@ -7,10 +7,11 @@ from typing import Final
 from forewarn_control.core.admission import admit_events, withdraw_changed
 from forewarn_control.core.alerts import update_alerts
 from forewarn_control.core.approval import approve_events
-from forewarn_control.core.budget import Budget
+from forewarn_control.core.blockers import Outlook
 from forewarn_control.core.draft import Change, Draft
 from forewarn_control.core.membership import Silence, drop_replaced, mark_silent
 from forewarn_control.core.overrides import expire_relays
+from forewarn_control.core.roll_call import heartbeat_s
 from forewarn_control.core.rules import Rules
 from forewarn_control.core.state import GroupState, TrackedEvent
 from forewarn_control.core.tracking import track_events
@@ -38,20 +39,25 @@ def decide(state: GroupState, rules: Rules, amendment: Amendment | None = None) 
         track_events(draft)
     expire_relays(draft)
     withdraw_changed(draft)
-    budget = Budget(draft)
-    admit_events(draft, budget)
-    approve_events(draft, budget)
-    update_alerts(draft, budget)
+    outlook = Outlook(draft)
+    admit_events(outlook)
+    approve_events(outlook)
+    update_alerts(outlook)
 
     changes = tuple(draft.changes())
     group_row = replace(
         draft.group_row,
         version=draft.version if changes else state.group_row.version,
         rows=len(draft.members) + len(draft.events),
-        unavailable=tuple(budget.unavailable_names()[:UNAVAILABLE_NAMES_KEPT]),
+        unavailable=tuple(_out_or_about_to_be(outlook)[:UNAVAILABLE_NAMES_KEPT]),
+        policy=rules.policy.for_agents(rules.policy_version, heartbeat_s(draft, outlook.budget)),
+        has_relays=bool(draft.relays),
+        roll_call_s=outlook.roll_call.every_s,
+        roll_call_is_on=outlook.roll_call.is_on(outlook.forecast),
     )
     versioned = {each.key: each.value for each in changes if isinstance(each.value, TrackedEvent)}
-    after = GroupState(
+    after = replace(
+        state,
         group_row=group_row,
         members=draft.members,
         events={**draft.events, **versioned},
@@ -59,3 +65,12 @@ def decide(state: GroupState, rules: Rules, amendment: Amendment | None = None) 
         alerts=draft.alerts,
     )
     return Decided(after, changes)
+
+
+def _out_or_about_to_be(outlook: Outlook) -> list[str]:
+    """Only a VM with an event is told, so a group with none need not keep the list fresh."""
+    draft, budget = outlook.draft, outlook.budget
+    soon = draft.now + draft.rules.timings.settling_s
+    claims = outlook.forecast.claims.values()
+    forced = (vm for c in claims if not c.optional and c.last_chance <= soon for vm in c.vm_ids)
+    return sorted(budget.names({*budget.unavailable, *forced})) if draft.events else []

@@ -107,10 +107,15 @@ class Draft:
         reporters = self.reporters_of(tracked).values()
         return max((each.member.picture.agent.drain_lead_s for each in reporters), default=0)
 
-    @property
-    def turn_s(self) -> float:
-        """How long an event usually keeps its slots in this group."""
-        return self.group_row.turn_s or self.rules.timings.first_turn_s
+    def awaits_deadline(self, tracked: TrackedEvent) -> bool:
+        """Whether the drain is forced on all its VMs, which stay up until it is approved or due."""
+        event, reporters = tracked.event, self.reporters_of(tracked).values()
+        lead_s = min((each.member.picture.agent.drain_lead_s for each in reporters), default=0)
+        return (
+            event.last_moment(lead_s) <= self.now < event.last_moment(0)
+            and self.handling(event) is Handling.DRAIN
+            and not (event.started or tracked.approval)
+        )
 
     def last_moment(self, tracked: TrackedEvent) -> float:
         return tracked.event.last_moment(self.lead_s(tracked))

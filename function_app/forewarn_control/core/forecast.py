@@ -1,40 +1,147 @@
-"""Which of the waiting events will not get a slot in time."""
+"""The one forecast that admission, alerts and every screen read."""
 
 import heapq
-from collections.abc import Iterator
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 
-from forewarn_contract.reasons import IN_THE_QUEUE
-from forewarn_control.core.admission import in_queue_order
+from forewarn_contract.stages import Stage
 from forewarn_control.core.budget import Budget
+from forewarn_control.core.claims import Claim, claim_of
 from forewarn_control.core.draft import Draft
-from forewarn_control.core.state import TrackedEvent
-from forewarn_protocol.events import Handling
+from forewarn_control.core.limits import broken
+from forewarn_control.core.membership import UNNOTICED_SWEEPS
+from forewarn_control.core.queue import Absence, Course, Play
+from forewarn_control.core.stages import needs_no_slot, stage_of
+from forewarn_control.core.turns import safe_turn_s
 
 
-def queue_of(draft: Draft) -> list[TrackedEvent]:
-    waiting = (tracked for tracked in draft.events.values() if tracked.reason in IN_THE_QUEUE)
-    return in_queue_order(draft, (tracked for tracked in waiting if tracked.admission is None))
+@dataclass(frozen=True)
+class Forecast:
+    # Of each event that needs slots and is not yet approved, by key, in the order of the queue.
+    claims: Mapping[str, Claim] = field(default_factory=dict)
+    course: Course = field(default_factory=Course)
+    # Those whose preferences give way now.
+    gives_way: Collection[str] = ()
+    # And those for which they will.
+    will_give_way: Collection[str] = ()
+    # Those that would not fit if every turn under way were over.
+    hopeless: Collection[str] = ()
+    # Those that wait only for slots or the roll call, in order.
+    queue: tuple[str, ...] = ()
+
+    def starts_at(self, key: str) -> float:
+        return self.course.starts.get(key, math.inf)
 
 
-def too_late(draft: Draft, budget: Budget) -> Iterator[TrackedEvent]:
-    """Play the queue forward, with each event keeping its slots as long as is usual here."""
-    turn_s = draft.turn_s
-    busy_until = {
-        vm_id: max(draft.now, (tracked.admission.at if tracked.admission else draft.now) + turn_s)
+def forecast_of(draft: Draft, budget: Budget) -> Forecast:
+    wanting = (
+        claim_of(draft, budget, tracked)
         for tracked in draft.events.values()
-        for vm_id in tracked.holders or tracked.parties
-        if vm_id in budget.unavailable and tracked.reason not in IN_THE_QUEUE
+        if not needs_no_slot(draft, tracked) and stage_of(draft, tracked) is not Stage.APPROVED
+    )
+    claims = {claim.key: claim for claim in sorted(wanting, key=lambda each: each.rank)}
+    draining = {
+        key: claim
+        for key, claim in claims.items()
+        if stage_of(draft, claim.tracked) is Stage.ADMITTED
+        and not draft.awaits_deadline(claim.tracked)
     }
-    # A VM that is out for any other cause is not expected back.
-    out_for_good = len(budget.unavailable) - len(busy_until)
-    slots = max(0, draft.rules.policy.slots(len(budget.members)) - out_for_good)
-    free_at = sorted([*[draft.now] * slots, *busy_until.values()])[len(busy_until) :]
-    for tracked in queue_of(draft):
-        needed = len(tracked.event.terms.vms)
-        start = max(heapq.nsmallest(needed, free_at)) if needed <= slots else float("inf")
-        if start > draft.last_moment(tracked):
-            if draft.handling(tracked.event) is Handling.DRAIN:
-                yield tracked
-        elif needed <= slots:
-            for _ in range(needed):
-                heapq.heapreplace(free_at, start + turn_s)
+    waiting = [claim for key, claim in claims.items() if key not in draining]
+    if not waiting:
+        return Forecast(claims)
+    absences = list(_absences(draft, budget, draining.values()))
+    lasting = [vm_id for each in absences if each.ends_at == math.inf for vm_id in each.vm_ids]
+    gone = budget.tally(lasting)
+    hopeless = {each.key for each in waiting if broken(each.limits, gone.count(each.vm_ids))}
+    now, distant_s = draft.now, draft.rules.timings.distant_event_s
+    course = Play(now, budget, waiting, hopeless, absences, {}, distant_s).run()
+    gives_way: dict[str, float] = {}
+    if course.breaks:
+        first_break = min(course.breaks.values())
+        gives_way = {key: now for key, c in draining.items() if _sits_until(draft, c) > first_break}
+        times = latest_starts(budget, waiting, hopeless, lasting, safe_turn_s(draft))
+        yielding = Play(now, budget, waiting, hopeless, absences, times, distant_s).run()
+        if yielding.overrun < course.overrun - 1:
+            course = yielding
+            gives_way |= times
+    due = {key for key, time in gives_way.items() if time <= now}
+    queue = (
+        claim.key
+        for claim in waiting
+        if max(claim.able_at, claim.allowed_at) <= now
+        and (claim.preferred_at <= now or claim.key in due)
+        and stage_of(draft, claim.tracked) in (Stage.WAITING, Stage.UNSLOTTED)
+        and not claim.misfit
+    )
+    return Forecast(claims, course, due, gives_way.keys(), hopeless, tuple(queue))
+
+
+def latest_starts(
+    budget: Budget,
+    claims: Collection[Claim],
+    hopeless: Collection[str],
+    lasting: Collection[str],
+    turn_s: float,
+) -> dict[str, float]:
+    """The events that would not fit at their last moments, and when each must start instead.
+
+    It works back from the last deadline, and moves an event only for want of room.
+    """
+
+    def is_fixed(claim: Claim) -> bool:
+        return claim.key in hopeless or max(claim.able_at, claim.allowed_at) >= claim.last_chance
+
+    # What cannot move is placed before anything that might overlap it.
+    order = sorted(
+        (claim for claim in claims if not claim.optional),
+        key=lambda claim: (claim.last_chance + turn_s * is_fixed(claim), claim.rank),
+        reverse=True,
+    )
+    tally, moved = budget.tally(lasting), dict[str, float]()
+    placed: list[tuple[float, int, frozenset[str]]] = []
+    latest = math.inf
+    for number, claim in enumerate(order):
+        start = claim.last_chance
+        if not is_fixed(claim):
+            start = min(start, latest)
+            stays_until = claim.deadline + claim.turn_s if start == claim.last_chance else 0
+            while placed and -placed[0][0] >= max(start + turn_s, stays_until):
+                tally.remove(heapq.heappop(placed)[2])
+            while placed and broken(claim.limits, tally.count(claim.vm_ids)):
+                negated_start, _, vm_ids = heapq.heappop(placed)
+                tally.remove(vm_ids)
+                start = latest = min(start, -negated_start - turn_s)
+            if start < claim.last_chance:
+                moved[claim.key] = start
+        tally.add(claim.vm_ids)
+        heapq.heappush(placed, (-start, number, claim.vm_ids))
+    return moved
+
+
+def _absences(draft: Draft, budget: Budget, draining: Collection[Claim]) -> Iterator[Absence]:
+    sitting = {vm_id: _sits_until(draft, claim) for claim in draining for vm_id in claim.vm_ids}
+    # A VM that is not back yet is not counted on sooner, so that an alert still comes in time.
+    soonest_s = UNNOTICED_SWEEPS * draft.rules.timings.sweep_s
+    for vm_id in budget.unavailable:
+        if budget.only_awaits_deadline(vm_id) and vm_id not in budget.down:
+            continue
+        back_at = max(budget.back_at(vm_id), sitting.get(vm_id, 0))
+        # One that is overdue is expected to take as long again.
+        yield Absence(
+            draft.now + max(abs(back_at - draft.now), soonest_s),
+            (vm_id,),
+            down=vm_id in budget.down,
+            turn=vm_id in budget.turns,
+            deleted=any(each.event.ends_vm for each in budget.out_for.get(vm_id, ())),
+        )
+
+
+def _sits_until(draft: Draft, claim: Claim) -> float:
+    """When the turn of an admitted event ends, if a rule keeps it drained and unapproved."""
+    gives_back = claim.deadline - draft.now > draft.rules.timings.give_back_margin_s
+    approvable_at = max(claim.allowed_at, claim.preferred_at)
+    gave_way = claim.tracked.admission and claim.tracked.admission.gave_way
+    if gives_back or (claim.allowed_at if gave_way else approvable_at) <= draft.now:
+        return 0
+    return min(approvable_at, claim.deadline) + claim.turn_s

@@ -27,13 +27,16 @@ class Silence:
     """How long each VM has been quiet while the control plane was there to hear it."""
 
     def __init__(self, draft: Draft) -> None:
-        self._now = draft.now
+        self._now, self._late_call_s = draft.now, draft.rules.timings.late_call_s
         # A peer's unbroken heartbeats prove that we were up, even if the sweep has stopped.
         runs = (each.heard_since for each in draft.members.values() if is_on_time(each, draft.now))
         self._listening_since = min([draft.rules.up_since, *runs])
 
     def seconds(self, member: Member) -> float:
         return self._now - max(member.last_heard, self._listening_since)
+
+    def is_late(self, member: Member) -> bool:
+        return self.seconds(member) > member.call_due_at - member.last_heard + self._late_call_s
 
     def of(self, member: Member) -> bool:
         return member.silent or self.seconds(member) > MISSED_HEARTBEATS * member.policy.heartbeat_s

@@ -6,7 +6,7 @@ from forewarn_contract.reasons import Reason, Standing, Verdict
 from forewarn_contract.refusals import Clash
 from forewarn_control.core.admission import admit
 from forewarn_control.core.draft import Draft
-from forewarn_control.core.membership import leave
+from forewarn_control.core.membership import Silence, leave
 from forewarn_control.core.stages import admission_stands, needs_no_slot
 from forewarn_control.core.state import DatedApproval, Member, RelayOrder, TrackedEvent
 from forewarn_protocol.steps import Step
@@ -14,8 +14,8 @@ from forewarn_protocol.sync import Drain
 
 
 def _why_not_approvable(draft: Draft, tracked: TrackedEvent, *, force: bool) -> str | None:
-    if tracked.event.is_maintenance:
-        return "Own maintenance is never approved; it ends with `forewarn-agent maintenance end`."
+    if force and tracked.event.is_maintenance:
+        return "Own maintenance is never forced; it ends with `forewarn-agent maintenance end`."
     verdict = needs_no_slot(draft, tracked)
     if verdict is None or (force and _is_pending_ride_out(draft, tracked)):
         return None
@@ -99,7 +99,9 @@ def approve_for_vm(draft: Draft, vm_id: str, actor: str, asked_at: float) -> Non
         scope=vm.scope,
         events={tracked.key: tracked.event.terms for tracked in known},
         at=draft.now,
-        until=draft.now + draft.rules.timings.relay_s + draft.rules.policy.heartbeat_s,
+        until=draft.now
+        + draft.rules.timings.relay_s
+        + max(each.policy.heartbeat_s for each in neighbours_of(draft, vm)),
     )
     message = f"{actor} asked a neighbour to approve for {vm.name}, drained or not."
     draft.record(
@@ -123,8 +125,14 @@ def expire_relays(draft: Draft) -> None:
             del draft.relays[vm_id]
 
 
-def forget(draft: Draft, vm_id: str, actor: str) -> None:
+def forget(draft: Draft, vm_id: str, actor: str, *, force: bool) -> None:
     member = draft.members[vm_id]
     if member.standing is not Standing.LEFT:
+        if not force and not Silence(draft).of(member):
+            message = (
+                f"{member.name} is not silent, so this would only hide it from the budget. "
+                "Mend it, run `forewarn-agent retire` on it, or add --force."
+            )
+            raise Clash("vm_is_alive", message)
         message = f"{actor} dropped {member.name} from the group."
         leave(draft, member, Verdict(Reason.BY_OPERATOR, message), actor)

@@ -2,15 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Final
 
 from forewarn_contract.alerts import AlertKind
 from forewarn_contract.reasons import Reason, Standing
 from forewarn_contract.records import AGENT, CONTROL_PLANE, Record
 from forewarn_control.core.membership import is_on_time
-from forewarn_control.core.state import Member, Placement
+from forewarn_control.core.state import GroupRow, Member, Placement, TimedDrain
 from forewarn_protocol.events import AgentPolicy
+from forewarn_protocol.limits import MAX_NAME_CHARS
 from forewarn_protocol.steps import AgentReason, Step
-from forewarn_protocol.sync import JournalEntry, Phase, Picture, SyncRequest
+from forewarn_protocol.sync import PROTOCOL, Drain, JournalEntry, Mark, Phase, Picture, SyncRequest
+
+# A drain that its event cut short is taken to need this much longer than it had.
+CUT_SHORT_FACTOR: Final = 1.5
+# A longer one shows a clock that stepped, or a VM that was away.
+MAX_DRAIN_S: Final = 2 * 3600
 
 
 @dataclass(frozen=True)
@@ -25,11 +32,12 @@ def absorb(
     previous: Member | None,
     request: SyncRequest,
     placement: Placement,
+    group_row: GroupRow,
     policy: AgentPolicy,
     now: float,
 ) -> Absorbed:
     """Take in a report that is newer than `previous`."""
-    picture = request.picture
+    picture = _as_it_stands(request.picture, previous)
     old = previous or Member(
         group=placement.group,
         scope=placement.scope,
@@ -63,12 +71,73 @@ def absorb(
         silent=False,
         incidents=_incidents(old, entries, now),
         policy=policy,
+        call_s=_call_s(old, request, group_row, policy),
+        sent_at=request.sent_at,
+        neighbours_events=tuple(key.upper()[:MAX_NAME_CHARS] for key in request.neighbours_events),
+        out_since=None if _is_in_service(picture) else (old.out_since or now),
+        drained_mark=_drained_mark(old, request),
     )
+    member = _with_drains_timed(member, entries)
     records = [_record_of(entry, member, now) for entry in entries]
     if standing is Standing.LEFT and old.standing is not Standing.LEFT:
         message = f"{member.name} was retired and has left the group."
         records.append(leaving_record(member, Reason.RETIRED, message, now))
     return Absorbed(member, tuple(records), entries)
+
+
+def has_lost_its_drain(member: Member | None, picture: Picture) -> bool:
+    """It says that it serves, but shows no recovery since it was drained: its state was lost."""
+    drained_mark = member.drained_mark if member and picture.agent.protocol >= PROTOCOL else None
+    return picture.phase == Phase.SERVING and bool(
+        drained_mark and picture.recovered < drained_mark
+    )
+
+
+def _as_it_stands(picture: Picture, previous: Member | None) -> Picture:
+    if has_lost_its_drain(previous, picture):
+        return replace(picture, phase=Phase.RECOVERING)
+    if picture.agent.protocol >= PROTOCOL:
+        return picture
+    # An old agent begins its own maintenance once it has drained, with no go-ahead.
+    events = (
+        replace(each, self_approved=True)
+        if each.event.is_maintenance and each.drain == Drain.DONE and each.admission
+        else each
+        for each in picture.events
+    )
+    return replace(picture, events=tuple(events))
+
+
+def _drained_mark(old: Member, request: SyncRequest) -> Mark | None:
+    if request.picture.phase != Phase.SERVING:
+        return request.mark
+    return old.drained_mark if has_lost_its_drain(old, request.picture) else None
+
+
+def _is_in_service(picture: Picture) -> bool:
+    is_well = picture.healthy and picture.ready and not picture.shutting_down
+    return is_well and picture.phase == Phase.SERVING
+
+
+def _call_s(old: Member, request: SyncRequest, group_row: GroupRow, policy: AgentPolicy) -> float:
+    """One that calls about a new event may be ahead of the pass that starts the roll call."""
+    has_news = not set(request.neighbours_events).issubset(old.neighbours_events)
+    is_on = group_row.roll_call_is_on or has_news
+    return min(policy.heartbeat_s, (is_on and group_row.roll_call_s) or policy.heartbeat_s)
+
+
+def _with_drains_timed(member: Member, entries: Sequence[JournalEntry]) -> Member:
+    for entry in entries:
+        began_at = member.drain_began_at
+        if entry.step == Step.DRAIN_STARTED:
+            member = replace(member, drain_began_at=entry.time)
+        elif began_at and entry.step in (Step.DRAINED, Step.DRAIN_FAILED, Step.STARTED, Step.GONE):
+            member = replace(member, drain_began_at=None)
+            was_cut_short = entry.reason == AgentReason.HIT_UNDRAINED
+            took_s = (entry.time - began_at) * (CUT_SHORT_FACTOR if was_cut_short else 1)
+            if (was_cut_short or entry.step == Step.DRAINED) and 0 <= took_s <= MAX_DRAIN_S:
+                member = replace(member, last_drain=TimedDrain(member.last_heard, took_s))
+    return member
 
 
 def leaving_record(member: Member, reason: Reason, message: str, now: float) -> Record:
@@ -95,7 +164,7 @@ def _standing(previous: Member | None, picture: Picture) -> Standing:
     if was is Standing.MEMBER:
         return Standing.MEMBER
     # A VM that has left must be back in service, or its last words would bring it back.
-    fit_to_join = picture.healthy and not picture.shutting_down and (serving or was is None)
+    fit_to_join = _is_in_service(picture if was else replace(picture, phase=Phase.SERVING))
     return Standing.MEMBER if fit_to_join else Standing.JOINING
 
 

@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Final
 
 from pydantic import Field
 
 from forewarn_contract.moment import Moment
 from forewarn_contract.reasons import Standing
-from forewarn_protocol.events import AgentPolicy, Event, Terms
-from forewarn_protocol.sync import Approval, EventReport, Mark, Picture
+from forewarn_protocol.events import AgentPolicy, Event, Rejoin, Terms
+from forewarn_protocol.sync import Approval, EventReport, Mark, Phase, Picture
+
+RECOVERING: Final = (Phase.RECOVERING, Phase.REJOINING)
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,12 @@ class Presence(StrEnum):
     DEALLOCATED = "deallocated"
     DELETED = "deleted"
     UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class TimedDrain:
+    at: float
+    took_s: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,11 +63,20 @@ class Member:
     silent: bool = False
     # When each kind of alert was last called for by its journal.
     incidents: Mapping[str, float] = field(default_factory=dict)
-    # What it was last told. An idle heartbeat is answered from this, with no further read.
+    # What it was last told, and the longest that it was told to wait.
     policy: AgentPolicy
-    spread_s: float = 0
-    # What it was told is out of date, or a relay waits, so its next heartbeat must look further.
-    recheck: bool = False
+    call_s: float | None = None
+    # When its last call was sent, if that is known, and which roll calls it answered.
+    sent_at: float | None = None
+    neighbours_events: tuple[str, ...] = ()
+    # Since when its reports have shown it unavailable.
+    out_since: float | None = None
+    # Its last call that showed it drained, until it shows that it has recovered since.
+    drained_mark: Mark | None = None
+    drain_began_at: float | None = None
+    last_drain: TimedDrain | None = None
+    # The group that it moves to once it is idle.
+    bound_for: str = ""
 
     @property
     def vm_id(self) -> str:
@@ -68,6 +85,29 @@ class Member:
     @property
     def name(self) -> str:
         return self.picture.vm.name
+
+    @property
+    def is_well(self) -> bool:
+        return self.picture.healthy and self.picture.ready
+
+    @property
+    def is_unfit(self) -> bool:
+        """Its checks fail, or have yet to pass after a drain."""
+        return not self.is_well or self.picture.phase in RECOVERING
+
+    @property
+    def known_alive_at(self) -> float:
+        return min(self.last_heard, self.sent_at or self.last_heard)
+
+    @property
+    def call_due_at(self) -> float:
+        return self.last_heard + (self.call_s or self.policy.heartbeat_s)
+
+    def has_rejoined(self, event_key: str) -> bool:
+        """Whether it serves again after the event's boot, with the event still in the feed."""
+        report = self.report_of(event_key)
+        is_serving = self.policy.rejoin == Rejoin.AFTER_BOOT and self.picture.phase == Phase.SERVING
+        return is_serving and report is not None and report.booted
 
     def report_of(self, event_key: str) -> EventReport | None:
         return next((each for each in self.picture.events if each.event.key == event_key), None)
@@ -80,6 +120,8 @@ class Admission:
     at: float
     # It fitted only because its VMs were sick.
     as_sick: bool = False
+    # The reason of the preference that gave way for it.
+    gave_way: str = ""
     # Since when passes have found every VM drained.
     drained_at: float | None = None
     # Since when a VM has sat drained while a rule kept the approval back.
@@ -113,6 +155,9 @@ class TrackedEvent:
     retry_at: float | None = None
     # The group version at which it last lost an admission.
     withdrawn_version: int = 0
+    # At the head of the queue, so its VMs call often.
+    next_up: bool = False
+    # For people. No rule reads them.
     reason: str = ""
     message: str = ""
     # Reasons to wait that history already holds, so that flapping cannot flood it.
@@ -166,10 +211,26 @@ class GroupRow:
     rows: int = 0
     pass_started_at: float = 0
     next_pass_at: float = 0
-    # A moving average of how long an event keeps its slots.
+    # How long the latest events kept their slots, by their source.
+    turns_s: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    # The average that 0.1.0 kept, which serves until there are some.
     turn_s: float | None = None
     # The first few names, for `FOREWARN_UNAVAILABLE`.
     unavailable: tuple[str, ...] = ()
+    # What an idle heartbeat is answered from.
+    policy: AgentPolicy | None = None
+    has_relays: bool = False
+    # How often members call during a roll call, and whether one is on.
+    roll_call_s: float | None = None
+    roll_call_is_on: bool = False
+
+
+@dataclass(frozen=True)
+class Link:
+    """Another group, to or from which VMs are moving."""
+
+    group: str
+    at: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,10 +244,26 @@ class GroupState:
     relays: Mapping[str, RelayOrder] = field(default_factory=dict)
     # By kind.
     alerts: Mapping[str, Alert] = field(default_factory=dict)
+    links: tuple[Link, ...] = ()
+    # The groups that the links name.
+    linked: tuple["GroupState", ...] = ()
 
     @property
     def name(self) -> str:
         return self.group_row.group
+
+    def present_members(self) -> list[Member]:
+        return [each for each in self.members.values() if each.standing is not Standing.LEFT]
+
+    def counts_on(self, other: "GroupState") -> list[str]:
+        """The VMs of a linked group that are bound for this one, or whose set is partly here."""
+        here = self.present_members()
+        scopes, vm_ids = {each.scope for each in here}, {each.vm_id for each in here}
+        return [
+            each.vm_id
+            for each in other.present_members()
+            if each.vm_id not in vm_ids and (each.scope in scopes or each.bound_for == self.name)
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,3 +274,5 @@ class Hold:
     actor: str
     at: Moment
     until: Moment
+    # It never gives way. Those that 0.1.0 stored were placed on that promise.
+    strict: bool = True

@@ -9,7 +9,10 @@ class Timings:
     waiting_call_s: float = 10
     distant_call_s: float = 60
     distant_event_s: float = 3600
+    # The head of the queue, and an event that waits for the roll call.
     awaiting_heartbeats_call_s: float = 2
+    # A call that is this much overdue makes its VM unavailable.
+    late_call_s: float = 5
 
     # Passes take a quarter of the 2,000 rows a second that Azure allows a partition.
     pass_rows_per_s: float = 500
@@ -32,10 +35,15 @@ class Timings:
     relay_s: float = 900
 
     approved_unstarted_s: float = 900
-    recovery_stuck_s: float = 900
+    # Trouble that is younger than this may pass by itself.
+    settling_s: float = 60
+    stays_out_s: float = 900
     feed_failing_s: float = 300
     maintenance_overdue_s: float = 4 * 3600
     # An alert about something that has already happened stays open for this long.
     incident_s: float = 900
     # How long an event is taken to keep its slots, until the group has shown otherwise.
     first_turn_s: float = 600
+    least_safe_turn_s: float = 900
+    # How near a broken limit must be to alert, while the group's turns are only assumed.
+    doubtful_warning_s: float = 300

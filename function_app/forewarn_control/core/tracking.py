@@ -9,11 +9,10 @@ from forewarn_contract.reasons import Reason, Standing
 from forewarn_control.core.draft import Draft, Reporter
 from forewarn_control.core.membership import with_incident
 from forewarn_control.core.state import DatedApproval, Member, TrackedEvent
+from forewarn_control.core.turns import learn_turn
 from forewarn_protocol.steps import Step
 from forewarn_protocol.sync import Drain, Phase
 
-# The weight of the latest event in the group's average of how long slots are kept.
-TURN_WEIGHT: Final = 0.25
 CLOSED_EVENTS_KEPT: Final = 8
 
 
@@ -104,7 +103,7 @@ def _unfinished(draft: Draft, tracked: TrackedEvent, vm_id: str) -> Member | Non
 
 def _keeps_slot(tracked: TrackedEvent, member: Member) -> bool:
     if tracked.admission or tracked.approval:
-        return True
+        return not member.has_rejoined(tracked.key)
     # The admission was withdrawn, but until the VM shows that it knows, it may start to drain.
     report = member.report_of(tracked.key)
     return (
@@ -120,24 +119,15 @@ def release_slots(draft: Draft, tracked: TrackedEvent) -> None:
         for vm_id in (*tracked.parties, *tracked.holders)
         if (member := _unfinished(draft, tracked, vm_id))
     }
-    if not involved:
-        del draft.events[tracked.key]
-        _learn_turn(draft, tracked)
-        return
     parties = tuple(vm_id for vm_id in tracked.parties if vm_id in involved)
     holders = tuple(
         vm_id
         for vm_id in tracked.holders
         if vm_id in involved and _keeps_slot(tracked, involved[vm_id])
     )
-    if (parties, holders) != (tracked.parties, tracked.holders):
+    if tracked.holders and not holders:
+        learn_turn(draft, tracked)
+    if not involved:
+        del draft.events[tracked.key]
+    elif (parties, holders) != (tracked.parties, tracked.holders):
         draft.update(replace(tracked, parties=parties, holders=holders))
-
-
-def _learn_turn(draft: Draft, tracked: TrackedEvent) -> None:
-    if tracked.admission and tracked.approval and not tracked.event.ends_vm:
-        took_s = draft.now - tracked.admission.at
-        average_s = draft.group_row.turn_s or took_s
-        draft.group_row = replace(
-            draft.group_row, turn_s=average_s + TURN_WEIGHT * (took_s - average_s)
-        )

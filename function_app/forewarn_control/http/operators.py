@@ -24,6 +24,7 @@ from forewarn_contract.answers import (
 from forewarn_contract.refusals import NotFound
 from forewarn_contract.requests import (
     ApproveRequest,
+    ForgetRequest,
     HistoryQuery,
     HoldRequest,
     PolicyRequest,
@@ -101,7 +102,10 @@ def apply(
 def hold(
     plane: Plane, caller: Operator, body: Annotated[HoldRequest, json_body(HoldRequest)]
 ) -> HoldPlaced:
-    return hold_effect(plane, place_hold(plane, body.group, body.for_s, body.reason, caller.name))
+    return hold_effect(
+        plane,
+        place_hold(plane, body.group, body.for_s, body.reason, caller.name, strict=body.strict),
+    )
 
 
 @router.post("/release", openapi_extra=takes(ReleaseRequest))
@@ -126,11 +130,11 @@ def approve_vm(
     return approve_for_vm(plane, body.vm, body.group, caller.name)
 
 
-@router.post("/forget", openapi_extra=takes(VmRequest))
+@router.post("/forget", openapi_extra=takes(ForgetRequest))
 def forget(
-    plane: Plane, caller: Operator, body: Annotated[VmRequest, json_body(VmRequest)]
+    plane: Plane, caller: Operator, body: Annotated[ForgetRequest, json_body(ForgetRequest)]
 ) -> Done:
-    return forget_vm(plane, body.vm, body.group, caller.name)
+    return forget_vm(plane, body.vm, body.group, caller.name, force=body.force)
 
 
 @router.post("/alerts/test")

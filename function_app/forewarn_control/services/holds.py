@@ -21,10 +21,19 @@ from forewarn_protocol.steps import Step
 MAX_HOLDS: Final = 100
 
 
-def place_hold(plane: ControlPlane, match: str, for_s: float, reason: str, actor: str) -> Hold:
+def place_hold(
+    plane: ControlPlane, match: str, for_s: float, reason: str, actor: str, *, strict: bool = False
+) -> Hold:
     """A hold with the same `match` is replaced."""
     now = plane.clock()
-    hold = Hold(match=match.strip().lower(), reason=reason, actor=actor, at=now, until=now + for_s)
+    hold = Hold(
+        match=match.strip().lower(),
+        reason=reason,
+        actor=actor,
+        at=now,
+        until=now + for_s,
+        strict=strict,
+    )
     key, data = hold_key(hold.match), HOLD.encode(hold)
 
     def attempt() -> None:
@@ -34,7 +43,8 @@ def place_hold(plane: ControlPlane, match: str, for_s: float, reason: str, actor
         if key not in fleet.etags and len(fleet.holds) >= MAX_HOLDS:
             message = f"{MAX_HOLDS} holds are on already. Release some, or use a glob."
             raise Clash("too_many_holds", message)
-        message = f"{actor} held {hold.match} until {iso_time(hold.until)}: {reason}"
+        held = f"{hold.match} strictly" if strict else hold.match
+        message = f"{actor} held {held} until {iso_time(hold.until)}: {reason}"
         write = Put(key, data, fleet.etags.get(key, Expect.ABSENT))
         _commit(plane, fleet, hold, write, Verdict(Reason.BY_OPERATOR, message), actor)
 

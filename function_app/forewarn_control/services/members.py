@@ -1,18 +1,15 @@
 """Finding a VM's row, and moving it out of the live table or between groups."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from forewarn_contract.reasons import Reason, Standing
+from forewarn_contract.reasons import Reason
 from forewarn_contract.records import Record
-from forewarn_control.core.answers import spread_s
 from forewarn_control.core.reports import leaving_record
-from forewarn_control.core.state import Member, Placement
+from forewarn_control.core.state import Link, Member, Placement
 from forewarn_control.services.plane import ControlPlane
-from forewarn_control.storage.batches import batches
-from forewarn_control.storage.model import Conflict
-from forewarn_control.storage.rows.groups import MEMBER, Snapshot, partition_of
+from forewarn_control.storage.model import Expect, Put
+from forewarn_control.storage.rows.groups import LINK, MEMBER, partition_of
 from forewarn_control.storage.rows.kinds import Stored
 from forewarn_control.storage.rows.known_vms import KnownVm, read_known_vm, write_known_vm
 from forewarn_protocol.sync import Phase, VmFacts
@@ -36,6 +33,8 @@ def locate(plane: ControlPlane, placement: Placement, vm: VmFacts) -> Located:
     member = known.archived if known else None
     if known and (elsewhere := MEMBER.get(plane.store, partition_of(known.group), vm_id)):
         member = elsewhere.value
+        if known.group != placement.group:
+            _link(plane, known.group, placement.group)
         is_busy = member.picture.events or member.picture.phase != Phase.SERVING
         if is_busy or known.group == placement.group:
             return Located(replace(placement, group=known.group), member, elsewhere.etag)
@@ -54,35 +53,8 @@ def archive(plane: ControlPlane, stored: Stored[Member], records: Sequence[Recor
     plane.commit(partition_of(member.group), [deletion], records)
 
 
-def flag_for_recheck(plane: ControlPlane, snapshot: Snapshot, policy_version: int) -> None:
-    """Flag the members that an idle heartbeat, which reads only their own row, would not update."""
-    state = snapshot.state
-    relay_scopes = {order.scope for order in state.relays.values()}
-    spread = spread_s(len(state.members))
-    due = (
-        member
-        for member in state.members.values()
-        if not member.recheck and member.standing is not Standing.LEFT
-        if member.policy.version != policy_version
-        or member.spread_s != spread
-        or member.scope in relay_scopes
-    )
-    units = [
-        [
-            MEMBER.put(
-                member.vm_id,
-                replace(member, recheck=True, spread_s=spread),
-                snapshot.etags[MEMBER.key(member.vm_id)],
-            )
-        ]
-        for member in due
-    ]
-    partition = partition_of(state.name)
-    for batch in batches(units):
-        try:
-            plane.commit(partition, batch)
-        except Conflict:
-            # One VM has just reported. It must not keep the others waiting for the next sweep.
-            for write in batch:
-                with suppress(Conflict):
-                    plane.commit(partition, [write])
+def _link(plane: ControlPlane, old_group: str, new_group: str) -> None:
+    """Before the VM moves, so that neither group's next pass can miss it."""
+    for group, other in ((old_group, new_group), (new_group, old_group)):
+        row = LINK.codec.encode(Link(other, plane.clock()))
+        plane.commit(partition_of(group), [Put(LINK.key(other), row, Expect.ANYTHING)])

@@ -5,17 +5,15 @@ from functools import partial
 from typing import Final
 
 from forewarn_contract.answers import Done
-from forewarn_contract.reasons import Reason, Standing
+from forewarn_contract.reasons import Standing
 from forewarn_contract.refusals import BadInput, Clash, NotFound
 from forewarn_contract.wording import listed
 from forewarn_control.core import overrides
 from forewarn_control.core.draft import Draft
 from forewarn_control.core.state import GroupState, Member, TrackedEvent
-from forewarn_control.services.members import flag_for_recheck
 from forewarn_control.services.passes import run_pass
 from forewarn_control.services.plane import ControlPlane
 from forewarn_control.services.queries.lookup import one_event_id
-from forewarn_control.storage.rows.fleet import current_policy
 from forewarn_control.storage.rows.groups import find_events, load_group, load_groups
 
 # An approval cannot be taken back, so a slip of the finger must not match an event.
@@ -63,9 +61,6 @@ def approve_for_vm(plane: ControlPlane, vm: str, group: str | None, actor: str) 
     )
     state = run_pass(plane, member.group, amendment)
     if member.vm_id in state.relays:
-        flag_for_recheck(
-            plane, load_group(plane.store, member.group), current_policy(plane.store).version
-        )
         message = (
             f"A neighbour approves for {member.name} at its next heartbeat, "
             "if its own feed shows the event."
@@ -79,7 +74,9 @@ def _fate_of_events(state: GroupState, vm: Member) -> Iterator[str]:
     forced, left = [], []
     for tracked in state.events.values():
         event = tracked.event
-        is_over = event.started or tracked.reason == Reason.RECOVERING
+        is_over = event.started or not any(
+            m.report_of(tracked.key) for m in state.present_members()
+        )
         if is_over or tracked.scope != vm.scope or not event.names(vm.name):
             continue
         if tracked.is_approved:
@@ -92,9 +89,13 @@ def _fate_of_events(state: GroupState, vm: Member) -> Iterator[str]:
         yield f"Left alone, since other VMs have not drained: {listed(left)}."
 
 
-def forget_vm(plane: ControlPlane, vm: str, group: str | None, actor: str) -> Done:
+def forget_vm(
+    plane: ControlPlane, vm: str, group: str | None, actor: str, *, force: bool = False
+) -> Done:
     member = _find_vm(plane, vm, group)
-    run_pass(plane, member.group, partial(overrides.forget, vm_id=member.vm_id, actor=actor))
+    run_pass(
+        plane, member.group, partial(overrides.forget, vm_id=member.vm_id, actor=actor, force=force)
+    )
     message = f"{member.name} has left {member.group}. It rejoins if it reports healthy again."
     return Done(group=member.group, message=message)
 

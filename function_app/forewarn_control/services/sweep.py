@@ -18,7 +18,7 @@ from forewarn_control.core.draft import Draft
 from forewarn_control.core.membership import drop_absent, in_doubt
 from forewarn_control.core.state import GroupState, Member
 from forewarn_control.services.holds import expire_holds
-from forewarn_control.services.members import archive, flag_for_recheck
+from forewarn_control.services.members import archive
 from forewarn_control.services.passes import run_pass
 from forewarn_control.services.plane import ControlPlane
 from forewarn_control.storage.batches import delete_rows
@@ -26,12 +26,14 @@ from forewarn_control.storage.model import Conflict, Delete, Expect, Put, Row, T
 from forewarn_control.storage.rows.fleet import FLEET, UPTIME, UPTIME_KEY, Fleet, Uptime, load_fleet
 from forewarn_control.storage.rows.groups import (
     GROUP,
+    LINK,
     MEMBER,
     Snapshot,
     load_group,
     partition_of,
     rows_by_group,
     snapshot_of,
+    with_linked,
 )
 from forewarn_control.storage.rows.history import file_records, prune
 from forewarn_control.storage.rows.kinds import Stored
@@ -115,7 +117,7 @@ def _sweep_groups(plane: ControlPlane, fleet: Fleet, summary: Summary) -> None:
     for rows in rows_by_group(plane.store):
         with summary.isolating(rows[0].partition):
             if snapshot := snapshot_of(rows):
-                summary.count(_sweep_group(plane, fleet, snapshot))
+                summary.count(_sweep_group(plane, fleet, with_linked(plane.store, snapshot)))
 
 
 def _sweep_group(plane: ControlPlane, fleet: Fleet, snapshot: Snapshot) -> GroupState:
@@ -127,10 +129,9 @@ def _sweep_group(plane: ControlPlane, fleet: Fleet, snapshot: Snapshot) -> Group
     amendment = partial(drop_absent, presence=presence) if presence else None
     # Most groups are idle, and a trial on the rows in hand spares them the writes of a pass.
     trial = decide(state, rules, amendment)
-    if trial.changes or trial.state.group_row.unavailable != state.group_row.unavailable:
+    if trial.changes or trial.state.group_row != state.group_row:
         run_pass(plane, state.name, amendment)
         snapshot = load_group(plane.store, state.name)
-    flag_for_recheck(plane, snapshot, fleet.current.version)
     with suppress(Conflict):
         _tidy(plane, snapshot)
     return snapshot.state
@@ -146,6 +147,12 @@ def _tidy(plane: ControlPlane, snapshot: Snapshot) -> None:
     for member in snapshot.state.members.values():
         if _is_long_gone(plane, member):
             archive(plane, Stored(member, snapshot.etags[MEMBER.key(member.vm_id)]))
+    state = snapshot.state
+    for link, other in zip(state.links, state.linked, strict=True):
+        is_old = plane.clock() - link.at > plane.timings.archive_left_s
+        if is_old and not state.counts_on(other):
+            deletion = LINK.delete(link.group, snapshot.etags[LINK.key(link.group)])
+            plane.commit(partition_of(state.name), [deletion])
     if list(snapshot.etags) == [GROUP.key()]:
         deletion = Delete(GROUP.key(), snapshot.etags[GROUP.key()])
         plane.commit(partition_of(snapshot.state.name), [deletion])

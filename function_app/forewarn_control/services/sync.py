@@ -4,8 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Final
 
-from forewarn_control.core.answers import awaits_decision, call_interval_s, decision_for, relays_for
-from forewarn_control.core.reports import absorb
+from forewarn_control.core.answers import (
+    awaits_decision,
+    call_interval_s,
+    decision_for,
+    relays_for,
+    spread_s,
+)
+from forewarn_control.core.reports import absorb, has_lost_its_drain
 from forewarn_control.core.state import GroupRow, Member, Placement, TrackedEvent
 from forewarn_control.identity.access import Caller
 from forewarn_control.services.members import locate
@@ -14,6 +20,7 @@ from forewarn_control.services.plane import ControlPlane, retrying
 from forewarn_control.storage.model import Write
 from forewarn_control.storage.rows.fleet import current_policy
 from forewarn_control.storage.rows.groups import EVENT, GROUP, MEMBER, RELAY, partition_of
+from forewarn_control.storage.rows.kinds import Stored
 from forewarn_protocol.sync import Relay, SyncAnswer, SyncRequest
 
 # Jitter only shortens a wait, so that "within 10 s" holds.
@@ -28,6 +35,8 @@ COMMIT_MARGIN_S: Final = 1.0
 @dataclass(frozen=True)
 class _Reported:
     member: Member
+    # As it was just before.
+    group_row: Stored[GroupRow] | None
     is_news: bool
     relays: tuple[Relay, ...] = ()
 
@@ -44,7 +53,7 @@ def handle_sync(plane: ControlPlane, caller: Caller, request: SyncRequest) -> Sy
     placement = plane.directory.place(caller, request.picture.vm)
     reported = retrying(lambda: _store_report(plane, placement, request))
     member = reported.member
-    decided = _decisions(plane, member, reported.is_news)
+    decided = _decisions(plane, reported)
     group_row, events, now = decided.group_row, decided.events, plane.clock()
     return SyncAnswer(
         mark=request.mark,
@@ -54,52 +63,50 @@ def handle_sync(plane: ControlPlane, caller: Caller, request: SyncRequest) -> Sy
         version=max([group_row.version, *(tracked.version for tracked in events.values())]),
         time=now,
         next_call_s=_next_call_s(plane, member, decided, now),
-        spread_s=member.spread_s,
-        policy=member.policy,
+        spread_s=spread_s(group_row.rows),
+        policy=group_row.policy or member.policy,
         decisions=tuple(decision_for(member, tracked) for tracked in events.values()),
         unavailable=tuple(name for name in group_row.unavailable if events and name != member.name),
         relays=reported.relays,
+        recover=has_lost_its_drain(member, request.picture),
     )
 
 
 def _store_report(plane: ControlPlane, placement: Placement, request: SyncRequest) -> _Reported:
     located = locate(plane, placement, request.picture.vm)
     previous, group = located.member, located.placement.group
+    stored = GROUP.get(plane.store, partition_of(group))
     if previous and request.mark <= previous.mark:
         # Either late, or this very report, whose commit came back as a conflict.
-        return _Reported(previous, is_news=request.mark == previous.mark)
-
-    recheck = previous is not None and previous.recheck
-    if previous and located.etag and previous.picture == request.picture and not recheck:
-        policy = previous.policy
-    else:
+        return _Reported(previous, stored, is_news=request.mark == previous.mark)
+    group_row = stored.value if stored else GroupRow(group=group)
+    if (policy := group_row.policy) is None:
         current = current_policy(plane.store)
         policy = current.policy.for_group(group).for_agents(current.version)
-
     now = plane.clock()
-    absorbed = absorb(previous, request, located.placement, policy, now)
+    absorbed = absorb(previous, request, located.placement, group_row, policy, now)
     carried_out = {entry.relayed_for for entry in absorbed.entries} - {""}
-    orders = RELAY.all(plane.store, partition_of(group)) if recheck or carried_out else []
+    orders = RELAY.all(plane.store, partition_of(group)) if group_row.has_relays else []
     orders = [order for order in orders if order.value.scope == located.placement.scope]
     done = [order for order in orders if order.value.vm_id in carried_out]
     waiting = [order.value for order in orders if order not in done]
-    member = replace(absorbed.member, recheck=bool(waiting))
+    member = replace(absorbed.member, bound_for="" if placement.group == group else placement.group)
     writes: list[Write] = [
         MEMBER.put(member.vm_id, member, located.etag),
         *(RELAY.delete(order.value.vm_id, order.etag) for order in done),
     ]
     plane.commit(partition_of(group), writes, absorbed.records)
     relays = tuple(relay for order in waiting for relay in relays_for(member, order, now))
-    return _Reported(member, is_news=member.changed_at == now, relays=relays)
+    return _Reported(member, stored, is_news=member.changed_at == now, relays=relays)
 
 
-def _decisions(plane: ControlPlane, member: Member, is_news: bool) -> _Decided:
-    reports, store, group = member.picture.events, plane.store, member.group
-    if not reports and not is_news:
-        return _Decided(GroupRow(group=group), {}, has_seen_news=False)
-    keys = [report.event.key for report in reports]
-    stored = GROUP.get(store, partition_of(group))
+def _decisions(plane: ControlPlane, reported: _Reported) -> _Decided:
+    member, is_news, stored = reported.member, reported.is_news, reported.group_row
+    store, group = plane.store, member.group
+    keys = [report.event.key for report in member.picture.events]
     group_row = stored.value if stored else GroupRow(group=group)
+    if not keys and not is_news:
+        return _Decided(group_row, {}, has_seen_news=False)
     has_seen_news = not is_news and group_row.pass_started_at >= member.changed_at + COMMIT_MARGIN_S
     wants_pass = not has_seen_news or (_waits(member) and is_stale(plane, group_row))
     if wants_pass and (state := try_pass(plane, group, stored)):

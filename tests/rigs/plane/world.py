@@ -16,8 +16,10 @@ from forewarn_control.services.sync import handle_sync
 from forewarn_control.storage.backends.sqlite import SqliteStore
 from forewarn_control.storage.counting import CountingStore
 from forewarn_control.storage.limits import LimitedStore
+from forewarn_protocol import __version__
 from forewarn_protocol.events import Event
 from forewarn_protocol.sync import (
+    PROTOCOL,
     AgentFacts,
     Drain,
     EventReport,
@@ -31,12 +33,16 @@ from forewarn_protocol.sync import (
 
 # Wednesday 2027-03-10, 12:00 UTC.
 NOON = 1_804_680_000.0
+LATE_S = 3
 CALLER = LocalGate().identify(None)
 PROVIDER = "/subscriptions/s/resourceGroups/prod/providers/Microsoft.Compute"
 
 
 class Vm:
-    """Says just what the test tells it to, and remembers its last answer."""
+    """Says just what the test tells it to, and remembers its last answer.
+
+    While it is `alive` it also keeps its heartbeat and answers roll calls, as an agent does.
+    """
 
     def __init__(self, world, name, scale_set, vm_id=None, **facts):
         set_id = f"{PROVIDER}/virtualMachineScaleSets/{scale_set}" if scale_set else ""
@@ -48,7 +54,9 @@ class Vm:
             scale_set_id=set_id,
             **facts,
         )
-        agent = AgentFacts(version="0.1.0", drain_lead_s=120, hooks=("drain",))
+        agent = AgentFacts(
+            version=__version__, drain_lead_s=120, hooks=("drain", "recover"), protocol=PROTOCOL
+        )
         self.world, self.name = world, name
         self.picture = Picture(vm=vm, agent=agent)
         self.seq = self.journal_seq = self.version_seen = 0
@@ -61,8 +69,10 @@ class Vm:
         return JournalEntry(mark=Mark(1, self.journal_seq), step=step, reason=reason, **fields)
 
     def request(self, journal=(), **changes):
-        self.picture = replace(self.picture, **changes)
         self.seq += 1
+        if self.picture.phase != changes.get("phase") == Phase.SERVING:
+            changes.setdefault("recovered", Mark(1, self.seq))
+        self.picture = replace(self.picture, **changes)
         return SyncRequest(
             mark=Mark(1, self.seq),
             picture=self.picture,
@@ -71,8 +81,25 @@ class Vm:
         )
 
     def sync(self, journal=(), **changes):
+        peers = [vm for vm in self.world.vms if vm.alive and vm.answer and vm is not self]
+        peers = peers if self.world.peers_call else []
+        for vm in peers:
+            if self.world.now > vm.answer.time + vm.answer.next_call_s + LATE_S:
+                vm.call()
         # Long enough for a small group's next pass to be due.
         self.world.now += self.world.call_s
+        self.call(journal, **changes)
+        if peers and any(each.reason == "awaiting_heartbeats" for each in self.answer.decisions):
+            self.world.now += max(self.world.call_s, len(peers) / 400)
+            for vm in peers:
+                if vm.answer.group == self.answer.group:
+                    vm.call()
+            self.world.now += max(self.world.call_s, len(peers) / 400)
+            self.call()
+        return self.answer
+
+    def call(self, journal=(), **changes):
+        """One call at this instant, and none by any peer."""
         self.answer = handle_sync(self.world.plane, CALLER, self.request(journal, **changes))
         self.version_seen = max(self.version_seen, self.answer.version)
         return self.answer
@@ -130,6 +157,7 @@ class World:
             random=Random(1),
         )
         self.vms, self.events = [], 0
+        self.peers_call = True
         if policy:
             self.apply(policy)
         self.sweep()

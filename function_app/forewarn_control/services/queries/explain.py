@@ -9,11 +9,10 @@ from forewarn_contract.refusals import NotFound, Problem
 from forewarn_contract.stages import Stage
 from forewarn_contract.wording import counted, listed
 from forewarn_control.core.approval import undrained
-from forewarn_control.core.blockers import QUEUED, Ahead, blockers
+from forewarn_control.core.blockers import QUEUED, Outlook, blockers
 from forewarn_control.core.budget import Budget
 from forewarn_control.core.draft import Draft
-from forewarn_control.core.forecast import queue_of
-from forewarn_control.core.stages import needs_no_slot, stage_of
+from forewarn_control.core.stages import stage_of
 from forewarn_control.core.state import Admission, TrackedEvent
 from forewarn_control.services.plane import ControlPlane
 from forewarn_control.services.queries.lookup import one_event_id
@@ -40,8 +39,9 @@ def explain_event(plane: ControlPlane, typed: str) -> Explanation:
         rules = load_fleet(plane.store).rules_for(group, now, plane.timings)
         draft = Draft(load_group(plane.store, group).state, rules)
         if tracked := draft.events.get(key):
-            view = next(each for each in event_views(draft) if each.id == key)
-            found = list(_blockers(draft, Budget(draft), tracked))
+            outlook = Outlook(draft)
+            view = next(each for each in event_views(outlook) if each.id == key)
+            found = list(_blockers(outlook, tracked))
     return Explanation(
         time=now,
         event_id=key,
@@ -51,28 +51,30 @@ def explain_event(plane: ControlPlane, typed: str) -> Explanation:
     )
 
 
-def _blockers(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Iterator[Verdict]:
+def _blockers(outlook: Outlook, tracked: TrackedEvent) -> Iterator[Verdict]:
     """The core's own list, with the VMs and events behind each named."""
+    draft = outlook.draft
     stage = stage_of(draft, tracked)
     if stage is Stage.RECOVERING:
         for vm_id in tracked.parties[:MAX_VMS_EXPLAINED]:
             if member := draft.members.get(vm_id):
                 yield Verdict(Reason.RECOVERING, f"{member.name} is {member.picture.phase}.")
-    if needs_no_slot(draft, tracked) or tracked.is_approved:
+    if tracked.key not in outlook.forecast.claims:
         return
     if stage is Stage.ADMITTED and tracked.admission:
         yield from _undrained_vms(draft, tracked, tracked.admission)
-        if tracked.event.is_maintenance:
-            return
-    queue = queue_of(draft)
-    ahead = queue[: queue.index(tracked)] if tracked in queue else []
-    for verdict in blockers(draft, budget, tracked, Ahead(ahead, stops_queue=bool(ahead))):
-        if verdict is not QUEUED:
-            yield verdict
-            yield from _users_of_budget(draft, budget, verdict)
-        elif ahead:
-            message = f"{counted(len(ahead), 'event')} ahead of it, led by {_label(ahead[0])}."
-            yield Verdict(Reason.QUEUED, message)
+    found = list(blockers(outlook, tracked))
+    yield from (each for each in found if each is not QUEUED)
+    if lack := next((e for e in found if e.reason in IN_THE_QUEUE and e is not QUEUED), None):
+        yield from _users_of_budget(draft, outlook.budget, lack)
+    queue = outlook.forecast.queue
+    if QUEUED in found and tracked.key in queue and (ahead := queue[: queue.index(tracked.key)]):
+        leader = _label(draft.events[ahead[0]])
+        yield Verdict(
+            Reason.QUEUED, f"{counted(len(ahead), 'event')} ahead of it, led by {leader}."
+        )
+    elif found == [QUEUED]:
+        yield Verdict(Reason.QUEUED, "It would not fit beside an event that is about to be forced.")
 
 
 def _undrained_vms(draft: Draft, tracked: TrackedEvent, admission: Admission) -> Iterator[Verdict]:
@@ -88,12 +90,11 @@ def _undrained_vms(draft: Draft, tracked: TrackedEvent, admission: Admission) ->
 
 
 def _users_of_budget(draft: Draft, budget: Budget, blocker: Verdict) -> Iterator[Verdict]:
-    if blocker.reason in IN_THE_QUEUE:
-        for vm_id, cause in sorted(budget.unavailable.items())[:MAX_VMS_EXPLAINED]:
-            held_for = [_label(each) for each in draft.events.values() if vm_id in each.holders]
-            slot = f", and holds a slot for {listed(held_for)}" if held_for else ""
-            name, why = draft.members[vm_id].name, cause.replace("_", " ")
-            yield Verdict(blocker.reason, f"{name} is unavailable ({why}){slot}.")
+    for vm_id, cause in sorted(budget.unavailable.items())[:MAX_VMS_EXPLAINED]:
+        held_for = [_label(each) for each in draft.events.values() if vm_id in each.holders]
+        slot = f", and holds a slot for {listed(held_for)}" if held_for else ""
+        name, why = budget.vms[vm_id].name, cause.replace("_", " ")
+        yield Verdict(blocker.reason, f"{name} is unavailable ({why}){slot}.")
 
 
 def _label(tracked: TrackedEvent) -> str:

@@ -18,9 +18,9 @@ from forewarn_contract.answers import (
 from forewarn_contract.policy.document import matches
 from forewarn_contract.reasons import Standing
 from forewarn_contract.stages import Stage
-from forewarn_control.core.budget import Budget, is_platform
+from forewarn_control.core.blockers import Outlook
+from forewarn_control.core.conditions import is_platform
 from forewarn_control.core.draft import Draft
-from forewarn_control.core.forecast import queue_of
 from forewarn_control.core.membership import UNNOTICED_SWEEPS, Silence
 from forewarn_control.core.stages import stage_of
 from forewarn_control.core.state import Hold, TrackedEvent
@@ -86,32 +86,36 @@ def _undelivered(plane: ControlPlane) -> Iterator[AlertView]:
 
 
 def group_view(draft: Draft) -> GroupView:
-    budget, policy = Budget(draft), draft.rules.policy
+    outlook = Outlook(draft)
+    budget, policy = outlook.budget, draft.rules.policy
     present, size = draft.present_members(), len(budget.members)
     unavailable = (
         UnavailableVm(name=vm.name, vm_id=vm.vm_id, cause=cause, last_heard=vm.last_heard)
         for vm_id, cause in budget.unavailable.items()
-        if (vm := draft.members[vm_id])
+        if (vm := budget.vms[vm_id])
     )
     return GroupView(
         name=draft.before.name,
         members=size,
         available=budget.available,
-        joining=len(present) - size,
+        joining=sum(member.standing is Standing.JOINING for member in present),
         observing=sum(member.picture.agent.observe for member in present),
         slots=policy.slots(size),
         max_unavailable=policy.most_unavailable(size),
         min_available=policy.min_available,
+        max_unavailable_zones=policy.max_unavailable_zones,
+        breaks_at=min(outlook.forecast.course.breaks.values(), default=None),
         held=bool(draft.rules.holds),
         next_window=draft.rules.next_window,
         unavailable=tuple(sorted(unavailable, key=lambda vm: vm.name)),
-        events=event_views(draft),
+        events=event_views(outlook),
     )
 
 
-def event_views(draft: Draft) -> tuple[EventView, ...]:
-    positions = {tracked.key: number for number, tracked in enumerate(queue_of(draft), 1)}
-    views = (_event_view(draft, each, positions.get(each.key)) for each in draft.events.values())
+def event_views(outlook: Outlook) -> tuple[EventView, ...]:
+    draft = outlook.draft
+    positions = {key: number for number, key in enumerate(outlook.forecast.queue, 1)}
+    views = (_event_view(outlook, each, positions.get(each.key)) for each in draft.events.values())
     return tuple(
         sorted(
             views,
@@ -125,7 +129,8 @@ def event_views(draft: Draft) -> tuple[EventView, ...]:
     )
 
 
-def _event_view(draft: Draft, tracked: TrackedEvent, queue_position: int | None) -> EventView:
+def _event_view(outlook: Outlook, tracked: TrackedEvent, queue_position: int | None) -> EventView:
+    draft, forecast = outlook.draft, outlook.forecast
     event, vms = tracked.event, tuple(_event_vms(draft, tracked))
     has_deadline = event.not_before is not None and not event.is_maintenance
     return EventView(
@@ -144,6 +149,8 @@ def _event_view(draft: Draft, tracked: TrackedEvent, queue_position: int | None)
         message=tracked.message,
         admission=tracked.admission.number if tracked.admission else None,
         queue_position=queue_position,
+        expected_at=None if tracked.admission else forecast.course.starts.get(tracked.key),
+        gives_way=tracked.key in forecast.will_give_way,
         vms=vms,
     )
 
@@ -167,8 +174,10 @@ def hold_effect(plane: ControlPlane, hold: Hold) -> HoldPlaced:
     unstoppable: list[EventView] = []
     for draft in drafts(plane, load_fleet(plane.store), hold.match):
         groups.append(draft.before.name)
-        views = (view for view in event_views(draft) if view.stage is not Stage.RECOVERING)
-        unstoppable += (view for view in views if _goes_ahead(draft.events[view.id], hold))
+        views = (view for view in event_views(Outlook(draft)) if view.stage is not Stage.RECOVERING)
+        unstoppable += (
+            view for view in views if view.gives_way or _goes_ahead(draft.events[view.id], hold)
+        )
     return HoldPlaced(
         hold=HoldView(**vars(hold)), groups=tuple(groups), unstoppable=tuple(unstoppable)
     )
@@ -177,7 +186,7 @@ def hold_effect(plane: ControlPlane, hold: Hold) -> HoldPlaced:
 def _goes_ahead(tracked: TrackedEvent, hold: Hold) -> bool:
     event = tracked.event
     if event.is_maintenance:
-        return tracked.admission is not None
+        return tracked.approval is not None
     falls_due = (event.not_before or 0) <= hold.until
     return falls_due or tracked.approval is not None or not is_platform(event)
 

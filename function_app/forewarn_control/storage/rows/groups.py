@@ -11,6 +11,7 @@ from forewarn_control.core.state import (
     Alert,
     GroupRow,
     GroupState,
+    Link,
     Member,
     RelayOrder,
     TrackedEvent,
@@ -29,6 +30,7 @@ GROUP: Final = RowKind("a", GroupRow)
 ALERT: Final = RowKind("b", Alert)
 EVENT: Final = RowKind("e", TrackedEvent)
 RELAY: Final = RowKind("f", RelayOrder)
+LINK: Final = RowKind("g", Link)
 MEMBER: Final = RowKind("m", Member)
 # The outbox shares the partition, and sorts after these.
 _STATE_KEYS: Final = Span(GROUP.prefix, MEMBER.prefix + "~")
@@ -61,6 +63,15 @@ class Snapshot:
 
 
 def load_group(store: Store, group: str) -> Snapshot:
+    return with_linked(store, _load_alone(store, group))
+
+
+def with_linked(store: Store, snapshot: Snapshot) -> Snapshot:
+    linked = tuple(_load_alone(store, each.group).state for each in snapshot.state.links)
+    return replace(snapshot, state=replace(snapshot.state, linked=linked))
+
+
+def _load_alone(store: Store, group: str) -> Snapshot:
     rows = list(store.query(Table.LIVE, Span.only(partition_of(group)), _STATE_KEYS))
     return snapshot_of(rows) or Snapshot(GroupState(group_row=GroupRow(group=group)), {})
 
@@ -72,7 +83,8 @@ def rows_by_group(store: Store) -> Iterator[list[Row]]:
 
 def load_groups(store: Store) -> Iterator[GroupState]:
     """Every group, in one query."""
-    return (snapshot.state for rows in rows_by_group(store) if (snapshot := snapshot_of(rows)))
+    snapshots = filter(None, map(snapshot_of, rows_by_group(store)))
+    return (with_linked(store, each).state for each in snapshots)
 
 
 def groups_matching(store: Store, match: str) -> Iterator[GroupState]:
@@ -100,6 +112,7 @@ def snapshot_of(rows: Sequence[Row]) -> Snapshot | None:
         events={tracked.key: tracked for tracked in _values(EVENT, rows)},
         relays={order.vm_id: order for order in _values(RELAY, rows)},
         alerts={alert.kind: alert for alert in _values(ALERT, rows)},
+        links=tuple(_values(LINK, rows)),
     )
     return Snapshot(state, {row.key: row.etag for row in rows})
 

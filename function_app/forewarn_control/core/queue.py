@@ -1,0 +1,200 @@
+"""The queue, played forward: who gets slots when, and who is forced past a limit."""
+
+import heapq
+import math
+from bisect import insort
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Final, NamedTuple
+
+from forewarn_control.core.budget import Budget
+from forewarn_control.core.claims import Claim
+from forewarn_control.core.limits import Tally, broken
+
+# Slots come back on so many ticks a turn, which bounds the work for a large group.
+TICKS_PER_TURN: Final = 40
+
+
+class Absence(NamedTuple):
+    """VMs that are out until a time."""
+
+    ends_at: float
+    vm_ids: tuple[str, ...]
+    # Which of the budget's other counts they are in.
+    down: bool = True
+    turn: bool = True
+    deleted: bool = False
+
+
+@dataclass
+class Course:
+    """How the queue goes. Events are named by their keys."""
+
+    # When each gets its slots or, if its drain was forced, its approval.
+    starts: dict[str, float] = field(default_factory=dict)
+    # When each is forced past a limit.
+    breaks: dict[str, float] = field(default_factory=dict)
+    # The VMs too many that are out, times for how long.
+    overrun: float = 0
+
+
+class Play:
+    """`hopeless` names those that no slot coming back would make room for."""
+
+    def __init__(
+        self,
+        now: float,
+        budget: Budget,
+        claims: Sequence[Claim],
+        hopeless: Collection[str],
+        absences: Iterable[Absence],
+        gives_way_at: Mapping[str, float],
+        distant_s: float,
+    ) -> None:
+        self._now = self._time = now
+        self._limits, self._gives_way_at, self._distant_s = budget.limits, gives_way_at, distant_s
+        self._tick_s = max(min(each.turn_s for each in claims), 1) / TICKS_PER_TURN
+        self._out, self._down, self._turns = budget.tally(), budget.tally(), budget.tally()
+        self._absences: list[Absence] = []
+        for absence in absences:
+            self._begin(absence)
+        self._hopeless = {each for each in claims if each.key in hopeless}
+        self._waiting = set(claims)
+        self._forced: set[Claim] = set()
+        self._queue: list[Claim] = []
+        # Each of these is in order of time, latest first, and is used up from its end.
+        self._to_join = self._agenda((self._joins_at(each), each) for each in claims)
+        self._to_force = self._agenda((each.last_chance, each) for each in claims)
+        self._to_strike = self._agenda((c.deadline, c) for c in claims if not c.optional)
+        self._to_give_way = self._agenda((self._unpaced_at(c), c) for c in claims if c.paces)
+        self._course = Course()
+
+    def run(self) -> Course:
+        agendas = (self._to_join, self._to_force, self._to_strike, self._to_give_way)
+        while True:
+            self._step()
+            returns = [self._absences[0].ends_at] if self._absences else []
+            times = [agenda[-1][0] for agenda in agendas if agenda and self._waiting]
+            time = min([*returns, *times], default=math.inf)
+            if time == math.inf:
+                return self._course
+            count = self._out.count()
+            excess = max([0, *(limit.excess(count) for limit in self._limits)])
+            self._course.overrun += excess * (time - self._time)
+            self._time = time
+
+    def _step(self) -> None:
+        is_news = any([*self._due(self._to_give_way)])
+        while self._absences and self._absences[0].ends_at <= self._time:
+            absence, is_news = heapq.heappop(self._absences), True
+            for tally in self._tallies(absence):
+                tally.remove(absence.vm_ids, deleted=absence.deleted)
+        for claim in self._due(self._to_join):
+            insort(self._queue, claim, key=lambda each: each.rank)
+            is_news = True
+        forced = [each for each in self._due(self._to_force) if self._force(each)]
+        count = self._out.count()
+        if broken(self._limits, count):
+            self._course.breaks.update({each.key: self._time for each in forced if each.limits})
+        if is_news or forced:
+            self._admit()
+        for claim in self._due(self._to_strike):
+            self._take_turn(claim, self._time)
+
+    def _force(self, claim: Claim) -> bool:
+        if claim.optional:
+            self._waiting.remove(claim)
+            return False
+        self._forced.add(claim)
+        self._out.add(claim.vm_ids)
+        return True
+
+    def _admit(self) -> None:
+        passed: list[Claim] = []
+        # One that cannot wait lacks room, so work that could wait must not take any.
+        urgent_waits = False
+        reached = 0
+        for claim in self._queue:
+            if claim in self._waiting:
+                tally = self._down if claim in self._forced else self._out
+                count = tally.count(claim.vm_ids)
+                lacks_room = broken(claim.limits, count) is not None
+                if lacks_room and claim not in self._hopeless:
+                    break
+                is_held_up = claim.optional and (urgent_waits or broken(claim.reserve, count))
+                takes_room = any(vm_id not in self._out for vm_id in claim.vm_ids)
+                if lacks_room or (takes_room and is_held_up) or self._prefers_to_wait(claim):
+                    passed.append(claim)
+                    is_near = claim.last_chance - self._time <= self._distant_s
+                    urgent_waits |= not claim.optional and (is_near or not lacks_room)
+                else:
+                    self._start(claim)
+            reached += 1
+        self._queue[:reached] = passed
+
+    def _prefers_to_wait(self, claim: Claim) -> bool:
+        is_paced = self._time < self._unpaced_at(claim)
+        if is_paced and broken(claim.paces, self._turns.count(claim.vm_ids)):
+            return True
+        if claim in self._forced or not claim.limits:
+            return False
+        beside = set(claim.vm_ids)
+        for other in self._looming(claim):
+            beside |= other.vm_ids
+            if broken(claim.limits, self._out.count(beside)):
+                return True
+        return False
+
+    def _looming(self, claim: Claim) -> Iterator[Claim]:
+        """Those that would be forced during its turn, and be over before its own last chance."""
+        for forced_at, other in reversed(self._to_force):
+            is_too_late = other.last_chance >= claim.last_chance
+            if forced_at >= self._time + claim.turn_s or is_too_late:
+                return
+            is_kept_back = other in self._hopeless or self._joins_at(other) > self._time
+            is_over_in_time = other.deadline + other.turn_s < claim.last_chance
+            if other in self._waiting and not other.optional and is_kept_back and is_over_in_time:
+                yield other
+
+    def _start(self, claim: Claim) -> None:
+        self._course.starts[claim.key] = self._time
+        # One that drains early for want of lead may still not be approved before its deadline.
+        self._take_turn(claim, max(self._time, min(self._approvable_at(claim), claim.deadline)))
+
+    def _take_turn(self, claim: Claim, begins_at: float) -> None:
+        self._waiting.remove(claim)
+        ends_vm = claim.tracked.event.ends_vm
+        ticks = math.ceil((begins_at + (0 if ends_vm else claim.turn_s) - self._now) / self._tick_s)
+        ends_at = self._now + (ticks + ends_vm) * self._tick_s
+        self._begin(Absence(ends_at, tuple(claim.vm_ids), turn=not ends_vm, deleted=ends_vm))
+        if claim in self._forced:
+            self._out.remove(claim.vm_ids)
+
+    def _begin(self, absence: Absence) -> None:
+        heapq.heappush(self._absences, absence)
+        for tally in self._tallies(absence):
+            tally.add(absence.vm_ids)
+
+    def _tallies(self, absence: Absence) -> list[Tally]:
+        return [self._out, *[self._down] * absence.down, *[self._turns] * absence.turn]
+
+    def _approvable_at(self, claim: Claim) -> float:
+        preferred_at = min(claim.preferred_at, self._gives_way_at.get(claim.key, math.inf))
+        return max(claim.allowed_at, preferred_at)
+
+    def _joins_at(self, claim: Claim) -> float:
+        is_draining = claim.last_chance <= self._now
+        early_at = math.inf if is_draining else claim.early_moment
+        return max(claim.able_at, min(self._approvable_at(claim), early_at))
+
+    def _unpaced_at(self, claim: Claim) -> float:
+        return min(claim.early_moment, self._gives_way_at.get(claim.key, math.inf))
+
+    @staticmethod
+    def _agenda(items: Iterable[tuple[float, Claim]]) -> list[tuple[float, Claim]]:
+        return sorted(items, key=lambda item: (item[0], item[1].rank), reverse=True)
+
+    def _due(self, agenda: list[tuple[float, Claim]]) -> Iterator[Claim]:
+        while agenda and agenda[-1][0] <= self._time:
+            if (claim := agenda.pop()[1]) in self._waiting:
+                yield claim
