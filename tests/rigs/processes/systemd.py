@@ -1,0 +1,140 @@
+"""A Debian guest under real systemd, in a network of loopback only. It needs root.
+
+Fakes started inside `with Guest(...)` share the guest's loopback. Nothing else is reachable.
+"""
+
+import ctypes
+import fcntl
+import os
+import shutil
+import subprocess
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+
+from release import tools
+from tests.rigs.processes.waiting import eventually
+
+PACKAGES = "systemd-sysv,dbus,libpam-systemd,python3,ca-certificates,procps,curl,nginx-light"
+CLONE_NEWNET = 0x40000000
+# What nspawn exits with when its guest asks for another boot.
+REBOOT = 133
+
+
+def debian_root():
+    """Built once, from the package sources that this machine uses."""
+
+    def build(folder):
+        sources = [*Path("/etc/apt").glob("sources.list"), *Path("/etc/apt").glob("*.list.d/*")]
+        on_debian = "VERSION_CODENAME=bookworm" in Path("/etc/os-release").read_text()
+        folder.mkdir()
+        tools.run(
+            *("mmdebstrap", "--quiet", "--mode=root", "--variant=apt", f"--include={PACKAGES}"),
+            *("--dpkgopt=force-unsafe-io", "bookworm", folder / "root"),
+            *(sources if on_debian else ()),
+        )
+        tools.run("systemctl", f"--root={folder / 'root'}", "mask", "console-getty")
+        tools.run("systemctl", f"--root={folder / 'root'}", "disable", "nginx")
+
+    return tools.once(tools.TOOLS / "debian-bookworm", build) / "root"
+
+
+class Guest(ExitStack):
+    """Its disk is `root`, which a test may write before `boot`: set `imds_url` there first.
+
+    The thread that enters it, and those that it starts, stay in the guest's network until exit.
+    """
+
+    def __init__(self, directory):
+        super().__init__()
+        self.root = directory / "root"
+        self._directory = directory
+        self._nspawn = None
+
+    def __enter__(self):
+        base = debian_root()
+        with ExitStack() as steps:
+            # With no systemd on the host, guests would share their cgroups.
+            fcntl.flock(steps.enter_context(base.with_name("running").open("w")), fcntl.LOCK_EX)
+            self._directory.mkdir(parents=True, exist_ok=True)
+            steps.callback(shutil.rmtree, self.root, ignore_errors=True)
+            tools.run("cp", "--archive", "--reflink=auto", base, self.root)
+            home = steps.enter_context(Path("/proc/thread-self/ns/net").open())
+            _libc("unshare", CLONE_NEWNET)
+            steps.callback(_libc, "setns", home.fileno(), CLONE_NEWNET)
+            tools.run("ip", "link", "set", "lo", "up")
+            steps.callback(self.power_off)
+            self.push(steps.pop_all())
+        return self
+
+    def path(self, inside):
+        return self.root / inside.lstrip("/")
+
+    def write(self, inside, content, mode=0o644):
+        file = self.path(inside)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content.encode() if isinstance(content, str) else content)
+        file.chmod(mode)
+
+    def boot(self):
+        log = self._directory / "nspawn.log"
+        command = [
+            *("unshare", "--mount", "systemd-nspawn", "--quiet", "--directory", self.root),
+            *("--machine=guest", "--register=no", "--keep-unit", "--resolv-conf=off"),
+            *("--link-journal=no", "--console=pipe", "--boot"),
+        ]
+        with log.open("a") as output:
+            self._nspawn = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            )
+
+        def is_up():
+            assert self._nspawn.poll() is None, log.read_text()
+            state = self._init() and self.run("systemctl is-system-running", check=False).stdout
+            return state in ("running\n", "degraded\n")
+
+        eventually(is_up, "the guest has booted")
+
+    def run(self, script, check=True):
+        """A line of bash, as root in the guest. Its errors are in `stdout` too."""
+        enter = ["nsenter", f"--target={self._init()}", "-m", "-p", "-u", "-i", "-C", "-r", "-w"]
+        done = subprocess.run(
+            [*enter, "/bin/bash", "-c", script],
+            env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        assert not (check and done.returncode), f"{script}\n{done.stdout}"
+        return done
+
+    def reboot(self, command="reboot"):
+        """Run a command that reboots the guest, and wait until it is up again."""
+        self.run(command, check=False)
+        assert self._nspawn.wait(timeout=120) == REBOOT
+        self.boot()
+
+    def power_off(self):
+        if self._nspawn:
+            self._nspawn.terminate()
+            self._nspawn.wait(timeout=120)
+            self._nspawn = None
+        # nspawn leaves these behind, empty.
+        for hierarchy in ("", "systemd", "unified"):
+            for name in ("payload", "supervisor"):
+                for folder, _, _ in os.walk(Path("/sys/fs/cgroup", hierarchy, name), topdown=False):
+                    with suppress(OSError):
+                        Path(folder).rmdir()
+
+    def _init(self):
+        with suppress(psutil.NoSuchProcess):
+            children = psutil.Process(self._nspawn.pid).children()
+            return next((each.pid for each in children if each.name() == "systemd"), None)
+
+
+def _libc(function, *arguments):
+    # Python has os.unshare and os.setns only from 3.12.
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
+        raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
