@@ -11,6 +11,8 @@ from tests.rigs.http.fake_azure import arm_calls as calls
 from tests.rigs.http.fake_azure import arm_documents as documents
 from tests.rigs.http.fake_azure.arm_calls import ArmError, Target
 from tests.rigs.http.fake_azure.arm_documents import Document
+from tests.rigs.http.fake_azure.arm_gallery import Galleries
+from tests.rigs.http.fake_azure.arm_jobs import Jobs
 from tests.rigs.http.fake_azure.arm_limits import Throttle
 from tests.rigs.http.fake_azure.arm_model import (
     SUBSCRIPTION_ID,
@@ -23,6 +25,7 @@ from tests.rigs.http.fake_azure.arm_model import (
     new_guid,
 )
 from tests.rigs.http.fake_azure.arm_subscription import Subscription
+from tests.rigs.http.fake_azure.arm_writes import Writes
 
 R = TypeVar("R", bound=Resource)
 
@@ -79,6 +82,9 @@ class FakeArm(Subscription):
         self._updates: dict[str, _Update] = {}
         self._server = LoopbackServer(self._answer, tls=tls)
         self.url = self._server.url
+        self.jobs = Jobs(self)
+        self.galleries = Galleries(self)
+        self.writes = Writes(self)
 
     def close(self) -> None:
         self._server.close()
@@ -120,15 +126,25 @@ class FakeArm(Subscription):
         with self.lock:
             self.finish_due_updates()
             budget = self._admit(principal, target, request)
-            if target.operation == "update_instance":
-                response = self._update(target, request)
-            elif target.operation == "poll":
-                response = self._poll(target, request)
-            elif target.operation.startswith("list_"):
-                response = Response.json(self._list(target, request))
-            else:
-                response = Response.json(self._get(target, request))
+        if target.operation == "poll_job":
+            # Without the lock, which the job may need.
+            response = self.jobs.poll(request)
+        else:
+            with self.lock:
+                response = self._act(target, request)
         return Response(response.status, response.body, {**response.headers, **budget})
+
+    def _act(self, target: Target, request: Request) -> Response:
+        for part in (self.writes, self.galleries):
+            if handler := getattr(part, target.operation, None):
+                return handler(target, request)
+        if target.operation == "update_instance":
+            return self._update(target, request)
+        if target.operation == "poll":
+            return self._poll(target, request)
+        if target.operation.startswith("list_"):
+            return Response.json(self._list(target, request))
+        return Response.json(self._get(target, request))
 
     def _admit(self, principal: str, target: Target, request: Request) -> dict[str, str]:
         writing = request.method != "GET"

@@ -3,7 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
-from typing import Final
+from typing import Any, Final
 from urllib.parse import unquote
 
 from forewarn_sim.azure.serving import Request, Response
@@ -11,6 +11,7 @@ from forewarn_sim.azure.serving import Request, Response
 OLDEST_VERSION_WITH_PROTECTION: Final = {"Uniform": "2019-03-01", "Flexible": "2023-09-01"}
 _FLAGS: Final = ("protectFromScaleIn", "protectFromScaleSetActions")
 _SET: Final = r"compute/virtualmachinescalesets/[^/]+"
+_APPLICATION: Final = r"compute/galleries/[^/]+/applications/[^/]+"
 # By method and what follows "/providers/microsoft.", in lower case.
 _OPERATIONS: Final = (
     ("GET", r"compute/virtualmachines", "list_vms"),
@@ -22,6 +23,20 @@ _OPERATIONS: Final = (
     ("GET", rf"{_SET}/virtualmachines", "list_instances"),
     ("GET", rf"{_SET}/virtualmachines/[^/]+(/instanceview)?", "get_instance"),
     ("PUT", rf"{_SET}/virtualmachines/[^/]+", "update_instance"),
+    ("PATCH", _SET, "patch_scale_set"),
+    ("PATCH", r"compute/virtualmachines/[^/]+", "patch_vm"),
+    ("PATCH", r"compute/availabilitysets/[^/]+", "patch_availability_set"),
+    ("POST", rf"{_SET}/manualupgrade", "upgrade_instances"),
+    ("POST", rf"({_SET}|compute)/virtualmachines/[^/]+/restart", "restart"),
+    ("GET", r"compute/locations/[^/]+/operations/job-[^/]+", "poll_job"),
+    ("GET", rf"compute/galleries(/[^/]+/applications)?|{_APPLICATION}/versions", "list_gallery"),
+    ("GET", rf"{_APPLICATION}(/versions/[^/]+)?", "get_from_gallery"),
+    ("PUT", _APPLICATION, "put_application"),
+    ("PUT", rf"{_APPLICATION}/versions/[^/]+", "put_version"),
+    ("DELETE", rf"{_APPLICATION}/versions/[^/]+", "delete_version"),
+    ("GET", r"managedidentity/userassignedidentities", "list_identities"),
+    ("PUT", r"managedidentity/userassignedidentities/[^/]+", "put_identity"),
+    ("DELETE", r"managedidentity/userassignedidentities/[^/]+", "delete_identity"),
     ("GET", r"compute/locations/[^/]+/operations/[^/]+", "poll"),
     ("GET", r"network/loadbalancers", "list_load_balancers"),
 )
@@ -66,6 +81,32 @@ def api_version(request: Request) -> str:
     if not re.fullmatch(r"\d{4}-\d\d-\d\d(-preview)?", version):
         raise ArmError(400, "InvalidApiVersionParameter", f"{version!r} is not an api-version.")
     return version
+
+
+def body_of(request: Request, shape: dict[str, Any], *versions: str) -> Any:
+    """In `shape`, a required member ends in "!", and a list holds the shape of its items."""
+    if api_version(request) not in versions:
+        raise ArmError(400, "NoRegisteredProviderFound", f"The versions here are {versions}.")
+    if request.headers.get_content_type() != "application/json":
+        raise ArmError(415, "UnsupportedMediaType", "Only JSON is supported.")
+    body = json.loads(request.body)
+    _conform(body, shape, "the body")
+    return body
+
+
+def _conform(value: Any, shape: Any, name: str) -> None:
+    if not isinstance(value, shape if isinstance(shape, type) else type(shape)):
+        raise ArmError(400, "BadRequest", f"{name} has the wrong type.")
+    if isinstance(shape, list):
+        for item in value:
+            _conform(item, shape[0], name)
+    elif isinstance(shape, dict):
+        if missing := [key for key in shape if key.endswith("!") and key[:-1] not in value]:
+            raise ArmError(400, "InvalidParameter", f"{name} needs {missing}.")
+        for key, member in value.items():
+            if key not in shape and f"{key}!" not in shape:
+                raise ArmError(400, "BadRequest", f"Could not find member '{key}' on {name}.")
+            _conform(member, shape.get(key, shape.get(f"{key}!")), key)
 
 
 def wants_view(request: Request) -> bool:

@@ -1,5 +1,6 @@
 """The JSON that ARM gives for each resource. Like ARM, it leaves out what is unset."""
 
+import json
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, Final
@@ -8,6 +9,7 @@ from tests.rigs.http.fake_azure.arm_model import (
     TENANT_ID,
     AvailabilitySet,
     Compute,
+    Identity,
     LoadBalancer,
     Machine,
     Resource,
@@ -28,7 +30,9 @@ def scale_set_document(scale_set: ScaleSet) -> Document:
         sku={"name": scale_set.size, "capacity": len(scale_set.instances)},
         zones=sorted({vm.zone for vm in scale_set.instances.values() if vm.zone}),
         identity=_identity(scale_set),
+        etag=etag_of(scale_set),
         properties=_present(
+            upgradePolicy={"mode": scale_set.upgrade_mode},
             orchestrationMode="Flexible" if scale_set.flexible else "Uniform",
             scaleInPolicy=rules,
             automaticRepairsPolicy={"enabled": True} if scale_set.repairs else None,
@@ -52,7 +56,7 @@ def availability_set_document(group: AvailabilitySet, vms: Iterable[Vm]) -> Docu
 def vm_document(vm: Vm, unconfirmed: Unconfirmed, *, view: bool) -> Document:
     """A VM outside any Uniform set. It never shows protection."""
     shows_notice = vm.latest_model and unconfirmed.flexible_vm_shows_notification
-    minutes = vm.scale_set.terminate_minutes if vm.scale_set and shows_notice else None
+    inherited = notices_of(vm.scale_set) if vm.scale_set and shows_notice else {}
     return _present(
         **_envelope(vm, "Microsoft.Compute/virtualMachines"),
         zones=[vm.zone] if vm.zone else None,
@@ -66,7 +70,8 @@ def vm_document(vm: Vm, unconfirmed: Unconfirmed, *, view: bool) -> Document:
             availabilitySet=vm.availability_set and {"id": _other_case(vm.availability_set)},
             virtualMachineScaleSet=vm.scale_set and {"id": vm.scale_set.id},
             scheduledEventsPolicy=_events_policy(vm),
-            scheduledEventsProfile=_present(terminateNotificationProfile=_notice(minutes)),
+            scheduledEventsProfile=inherited if vm.notices is None else vm.notices,
+            applicationProfile=_present(galleryApplications=list(vm.applications)),
         ),
     )
 
@@ -123,8 +128,20 @@ def load_balancer_document(balancer: LoadBalancer, backends: Iterable[Vm]) -> Do
     )
 
 
-def etag_of(vm: Vm) -> str:
-    return f'"{vm.revision}"'
+def etag_of(machine: Machine) -> str:
+    return f'"{machine.revision}"'
+
+
+def notices_of(scale_set: ScaleSet) -> Document:
+    return _present(
+        terminateNotificationProfile=_notice(scale_set.terminate_minutes),
+        osImageNotificationProfile=_notice(15 if scale_set.os_image_notification else None),
+    )
+
+
+def identity_id(machine: Machine, identity: Identity) -> str:
+    folder = f"{_providers(machine)}/Microsoft.ManagedIdentity/userAssignedIdentities"
+    return identity.id or f"{folder}/{identity.name}"
 
 
 def _present(**fields: Any) -> Document:
@@ -160,25 +177,43 @@ def _vm_basics(vm: Vm, *, view: bool) -> Document:
     statuses = [{"code": "ProvisioningState/succeeded"}, {"code": f"PowerState/{vm.power}"}]
     return _present(
         vmId=vm.vm_id,
-        storageProfile={"osDisk": {"osType": vm.os_type}},
+        storageProfile={
+            "osDisk": {"osType": vm.os_type},
+            "imageReference": {"exactVersion": vm.image},
+        },
         # Seven decimals, as .NET writes them.
         timeCreated=f"{datetime.fromtimestamp(vm.created, UTC):%Y-%m-%dT%H:%M:%S.%f}0+00:00",
         provisioningState="Deleting" if vm.deleting else "Succeeded",
-        instanceView={"platformFaultDomain": vm.fault_domain, "statuses": statuses}
+        instanceView=_present(
+            platformFaultDomain=vm.fault_domain, statuses=statuses, extensions=_extensions(vm)
+        )
         if view
         else None,
     )
 
 
+def _extensions(vm: Vm) -> list[Document]:
+    state = [
+        {"applicationName": name, "version": version, "result": result}
+        for name, (version, result) in vm.installed.items()
+    ]
+    message = f"Enable succeeded: {json.dumps({'CurrentState': state, 'ActionsPerformed': []})}"
+    status = {"code": "ProvisioningState/succeeded", "message": message}
+    shown = state and vm.power == "running"
+    return [{"name": "VMAppExtension", "statuses": [status]}] if shown else []
+
+
 def _identity(machine: Machine) -> Document:
     held = {"SystemAssigned": machine.principal_id, "UserAssigned": machine.identities}
-    prefix = f"{_providers(machine)}/Microsoft.ManagedIdentity/userAssignedIdentities"
     return _present(
         type=", ".join(kind for kind, value in held.items() if value),
         principalId=machine.principal_id,
         tenantId=machine.principal_id and TENANT_ID,
         userAssignedIdentities={
-            f"{prefix}/{each.name}": {"principalId": each.principal_id, "clientId": each.client_id}
+            identity_id(machine, each): {
+                "principalId": each.principal_id,
+                "clientId": each.client_id,
+            }
             for each in machine.identities
         },
     )
@@ -203,10 +238,12 @@ def _profile(scale_set: ScaleSet) -> Document:
     probed = balancer if scale_set.repairs and not scale_set.health_extension else None
     return _present(
         priority="Spot" if scale_set.spot else None,
-        scheduledEventsProfile=_present(
-            terminateNotificationProfile=_notice(scale_set.terminate_minutes),
-            osImageNotificationProfile=_notice(15 if scale_set.os_image_notification else None),
-        ),
+        storageProfile={
+            "osDisk": {"osType": scale_set.os_type},
+            "imageReference": {"version": scale_set.image},
+        },
+        applicationProfile=_present(galleryApplications=list(scale_set.applications)),
+        scheduledEventsProfile=notices_of(scale_set),
         networkProfile=_present(
             healthProbe=probed and {"id": probed.probe_id},
             networkInterfaceConfigurations=[{"name": "nic", "properties": nic}],

@@ -23,6 +23,9 @@ COMPUTE_LIMITS: Final[dict[str, tuple[Limit | None, Limit]]] = {
     "list_vms": (None, Limit(900, 300)),
     "get_scale_set": (Limit(36, 12), Limit(2400, 800)),
     "list_scale_sets": (None, Limit(1080, 360)),
+    "patch_vm": (Limit(12, 4), Limit(1500, 500)),
+    "patch_scale_set": (Limit(12, 4), Limit(1500, 500)),
+    "poll_job": (Limit(45, 15), Limit(15000, 5000)),
     "poll": (Limit(45, 15), Limit(15000, 5000)),
 }
 

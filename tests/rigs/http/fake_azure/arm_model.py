@@ -2,7 +2,7 @@
 
 import uuid
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Any, Final
 
 SUBSCRIPTION_ID: Final = "00000000-0000-4000-8000-000000000001"
 TENANT_ID: Final = "00000000-0000-4000-8000-0000000000aa"
@@ -19,6 +19,8 @@ class Identity:
     name: str
     principal_id: str = field(default_factory=new_guid)
     client_id: str = field(default_factory=new_guid)
+    # Empty: it is in the resource group of whatever it is attached to.
+    id: str = ""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -67,11 +69,18 @@ class Machine(Compute):
     size: str = "Standard_D2s_v5"
     spot: bool = False
     load_balancer: LoadBalancer | None = None
+    os_type: str = "Linux"
+    image: str = "1.0.0"
+    # The entries of `galleryApplications`.
+    applications: tuple[dict[str, Any], ...] = ()
+    # Rises with each update, and is the ETag.
+    revision: int = 1
 
 
 @dataclass(kw_only=True, eq=False)
 class ScaleSet(Machine):
     flexible: bool = False
+    upgrade_mode: str = "Manual"
     # Empty leaves the property out, which means Default.
     scale_in_rule: str = ""
     # None: terminate notification is off.
@@ -102,11 +111,14 @@ class Vm(Machine):
     availability_set: AvailabilitySet | None = None
     # Without it, a Flexible set's VM lacks the set's terminate notification.
     latest_model: bool = True
-    os_type: str = "Linux"
     protect_from_scale_in: bool = False
     protect_from_scale_set_actions: bool = False
-    # Rises with each update, and is the ETag.
-    revision: int = 1
+    # A Flexible set's VM: its `scheduledEventsProfile`, once that is not simply the set's.
+    notices: dict[str, Any] | None = None
+    # By the name of each application that has run there: its version and its result.
+    installed: dict[str, tuple[str, str]] = field(default_factory=dict)
+    # Restarts and reimages that calls to ARM have caused.
+    restarts: int = 0
 
     @property
     def in_uniform_set(self) -> bool:
@@ -136,6 +148,8 @@ class Unconfirmed:
     instance_list_is_throttled: bool = True
     # Whether protected VMs count towards a zone's size at scale-in.
     protected_vms_count: bool = True
+    # Whether a change to a Uniform set's identities leaves its instances behind its model.
+    identity_is_in_model: bool = False
 
 
 def scale_in_victims(scale_set: ScaleSet, count: int, unconfirmed: Unconfirmed) -> list[Vm]:

@@ -61,6 +61,9 @@ class Subscription:
             "identities": scale_set.identities,
             "spot": scale_set.spot,
             "size": scale_set.size,
+            "os_type": scale_set.os_type,
+            "image": scale_set.image,
+            "applications": scale_set.applications,
             "load_balancer": scale_set.load_balancer,
             **fields,
         }

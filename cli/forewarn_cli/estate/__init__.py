@@ -1,0 +1,1 @@
+"""Adopting VMs that already run: enroll, unenroll and drill."""
