@@ -94,6 +94,14 @@ def test_maintenance_that_gets_no_slot_is_withdrawn(rig, interrupt):
     eventually(lambda: rig.pictures[-1].events == (), "the request has gone")
 
 
+def test_maintenance_of_a_groups_only_member_fails_at_once_unless_alone(rig):
+    rig.is_only_member = True
+    rig.start_and_join()
+    refused = rig.command("maintenance", "begin")
+    assert (refused.returncode, "refused: Give --alone.\n" in refused.stderr) == (1, True)
+    assert rig.command("maintenance", "begin", "--alone").returncode == 0
+
+
 def test_maintenance_is_withdrawn_if_the_terminal_has_gone(rig):
     rig.start_and_join()
     with rig.spawn("maintenance", "begin") as begin:

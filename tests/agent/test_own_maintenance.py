@@ -1,4 +1,8 @@
+import json
+from dataclasses import replace
+
 from forewarn_agent.lifecycle import BeginMaintenance, EndMaintenance, Retire
+from forewarn_protocol.sync import ONLY_MEMBER, PROTOCOL, Decision
 from tests.rigs.lifecycle import Story, event
 
 BEGIN = BeginMaintenance("M1", "kernel update", wait_s=1800)
@@ -9,14 +13,70 @@ def granted(vm):
     return own and own.granted
 
 
-def in_maintenance():
+def drained():
     vm = Story()
     vm.tell(BEGIN)
-    vm.admit(vm.picture.events[0].event)
-    assert not granted(vm)
+    own = vm.picture.events[0].event
+    vm.admit(own)
     vm.finish("drain")
+    return vm, own
+
+
+def in_maintenance():
+    vm, own = drained()
+    assert not granted(vm)
+    vm.approve(own)
     assert granted(vm)
     return vm
+
+
+def test_with_no_go_ahead_it_is_never_granted_and_recovers_at_its_limit():
+    vm, _ = drained()
+    assert vm.picture.agent.protocol == PROTOCOL
+    vm.go_offline()
+    vm.wait(1700)
+    assert (granted(vm), vm.busy) == (False, [])
+    vm.wait(100)
+    assert vm.busy == ["recover"]
+
+
+def test_if_its_slot_is_taken_back_it_recovers_and_waits_for_another():
+    vm, own = drained()
+    vm.decide(own, admission=None)
+    vm.finish("recover")
+    assert (vm.phase, granted(vm)) == ("serving", False)
+    vm.admit(own, admission=2)
+    vm.finish("drain")
+    vm.approve(own, admission=2)
+    assert granted(vm)
+
+
+def test_a_go_ahead_that_came_before_the_drain_ended_is_not_kept():
+    vm = Story()
+    vm.tell(BEGIN)
+    vm.approve(vm.picture.events[0].event)
+    vm.online = False
+    vm.finish("drain")
+    assert not granted(vm)
+
+
+def test_what_the_first_release_committed_stays_so_and_is_reported_as_self_approved():
+    vm, own = drained()
+    stored = json.loads(vm.disk)
+    stored["events"]["M1"]["committed"] = True
+    vm.disk = json.dumps(stored)
+    vm.restart()
+    vm.decide(own, admission=None)
+    assert (granted(vm), vm.picture.events[0].self_approved) == (True, True)
+
+
+def test_a_groups_only_member_is_refused_at_once_and_may_ask_again_alone():
+    vm = Story()
+    vm.decisions["M1"] = Decision(event_id="M1", reason=ONLY_MEMBER, message="Give --alone.")
+    vm.tell(BEGIN)
+    assert (vm.picture.events, vm.agent.status().maintenance_refusal) == ((), "Give --alone")
+    vm.tell(replace(BEGIN, id="M2", alone=True))
+    assert (vm.picture.events[0].alone, vm.agent.status().maintenance_refusal) == (True, "")
 
 
 def test_it_is_never_forced_and_lapses_when_the_wait_runs_out():
@@ -57,6 +117,7 @@ def test_once_granted_it_lasts_until_it_is_ended_and_is_never_approved():
     vm.finish("drain")
     vm.wait(86400)
     assert (granted(vm), vm.runs("recover"), vm.approvals) == (True, [], [])
+    assert not vm.picture.events[0].self_approved
     vm.tell(EndMaintenance())
     vm.finish("recover")
     assert vm.steps[-2:] == ["gone", "recovered"]

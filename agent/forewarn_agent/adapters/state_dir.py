@@ -43,6 +43,7 @@ class Request:
     reason: str = ""
     # By the wall clock: when the command stops waiting.
     until: float = 0
+    alone: bool = False
 
 
 @dataclass(frozen=True)

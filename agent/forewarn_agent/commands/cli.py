@@ -90,14 +90,17 @@ def _add_maintenance(commands: Commands) -> None:
     begin = add_command(
         steps,
         "begin",
-        "wait for a slot and drain; the VM stays drained, across reboots, until `end`",
+        "wait for a slot, drain and get the go-ahead; the VM stays drained until `end`",
         'forewarn-agent maintenance begin --wait 1h --reason "kernel update" && reboot',
         lambda config, given: local.begin_maintenance(
-            StateDir(config.state_dir), given.wait, given.reason
+            StateDir(config.state_dir), given.wait, given.reason, alone=given.alone
         ),
     )
     _add_wait(begin, "30m")
     begin.add_argument("--reason", default="", metavar="TEXT", help="kept in history")
+    begin.add_argument(
+        "--alone", action="store_true", help="go ahead even if no member of the group stays serving"
+    )
     add_command(
         steps,
         "end",

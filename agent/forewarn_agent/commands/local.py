@@ -45,12 +45,13 @@ def show_status(state_dir: StateDir, *, as_json: bool) -> int:
     return 0 if running and status and status.feed.ok and status.control_plane.ok else 1
 
 
-def begin_maintenance(state_dir: StateDir, wait_s: float, reason: str) -> int:
+def begin_maintenance(state_dir: StateDir, wait_s: float, reason: str, *, alone: bool) -> int:
     request_id = str(uuid.uuid4()).upper()
     _require_agent(state_dir)
     for number in system.STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
-    request = Request(kind="begin", id=request_id, reason=reason, until=time.time() + wait_s)
+    until = time.time() + wait_s
+    request = Request(kind="begin", id=request_id, reason=reason, until=until, alone=alone)
     try:
         status = _ask(state_dir, request, wait_s, _Progress().is_settled)
         if status and status.maintenance:
@@ -64,8 +65,8 @@ def begin_maintenance(state_dir: StateDir, wait_s: float, reason: str) -> int:
     if status and status.maintenance_refusal:
         raise Failure(f"Maintenance is refused: {status.maintenance_refusal}.")
     if status and time.time() < request.until - LOOK_EVERY_S:
-        raise Failure("Another command ended the request before the VM had drained.")
-    raise Failure(f"The VM did not drain in {format_duration(wait_s)}. The request is withdrawn.")
+        raise Failure("Another command ended the request before the go-ahead came.")
+    raise Failure(f"No go-ahead came in {format_duration(wait_s)}. The request is withdrawn.")
 
 
 def end_maintenance(state_dir: StateDir) -> int:

@@ -19,7 +19,7 @@ MAX_RETRY_UNITS: Final = 10
 
 def advance(context: Context) -> None:
     for tracked in context.listed:
-        if tracked.approval is None and not tracked.drains_offline:
+        if tracked.event.is_maintenance or not (tracked.approval or tracked.drains_offline):
             continue
         if not any(each.key == tracked.event.key for each in _approvable_now(context)):
             continue
@@ -33,7 +33,10 @@ def advance(context: Context) -> None:
 
 def take(tracked: Tracked, approval: Approval | None) -> None:
     """What the control plane now says, which may be that it has taken its approval back."""
-    if approval and not tracked.event.is_maintenance:
+    if tracked.event.is_maintenance:
+        if not tracked.committed:
+            tracked.approval = approval
+    elif approval:
         tracked.approval, tracked.committed = approval, True
     elif not tracked.self_approved:
         tracked.approval = None
@@ -42,8 +45,20 @@ def take(tracked: Tracked, approval: Approval | None) -> None:
 def commit_maintenance(context: Context) -> None:
     """From here `begin` may return and patching start, so no later answer may undo the drain."""
     for tracked in context.listed:
-        if tracked.event.is_maintenance and _awaits_approval(context, tracked):
-            tracked.committed = needs.is_admitted(context, tracked)
+        approval = tracked.approval
+        if not tracked.event.is_maintenance or tracked.committed or approval is None:
+            continue
+        fits = approval.terms == tracked.event.terms and needs.is_admitted(context, tracked)
+        tracked.committed = fits and _awaits_approval(context, tracked)
+        if not tracked.committed:
+            # A go-ahead speaks for the group as it is now, so it is not kept for a later drain.
+            tracked.approval = None
+
+
+def is_self_approved(tracked: Tracked) -> bool:
+    """Version 0.1.0 committed own maintenance with no go-ahead, and its state says so by that."""
+    had_no_go_ahead = tracked.event.is_maintenance and tracked.committed and not tracked.approval
+    return tracked.self_approved or had_no_go_ahead
 
 
 def on_finished(context: Context, result: ApprovalFinished) -> None:

@@ -1,6 +1,6 @@
 """The lifecycle's one entrance: take in an observation, then bring everything into line."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from forewarn_agent.lifecycle import (
@@ -22,7 +22,7 @@ from forewarn_agent.lifecycle.stages import Move, stages_in
 from forewarn_agent.lifecycle.state import Live, Saved, Settings, VmStage
 from forewarn_agent.lifecycle.status import Status, status_of
 from forewarn_protocol.steps import Step
-from forewarn_protocol.sync import JournalEntry, VmFacts
+from forewarn_protocol.sync import PROTOCOL, JournalEntry, VmFacts
 
 # A wall clock that has moved this far against the monotonic one has stepped.
 CLOCK_STEP_S: Final = 0.25
@@ -76,6 +76,7 @@ class Lifecycle:
         *,
         state_was_corrupt: bool = False,
     ) -> None:
+        settings = replace(settings, facts=replace(settings.facts, protocol=PROTOCOL))
         # An image baked from a used VM carries that VM's state.
         is_ours = saved is not None and saved.vm.vm_id.lower() == vm.vm_id.lower()
         was_copied_drained = saved is not None and not is_ours and saved.stage != VmStage.SERVING

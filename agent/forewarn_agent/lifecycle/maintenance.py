@@ -7,6 +7,7 @@ from forewarn_agent.lifecycle.messages import BeginMaintenance
 from forewarn_agent.lifecycle.stages import Stage, stage_of
 from forewarn_agent.lifecycle.state import Tracked
 from forewarn_protocol.events import Event, EventSource, EventStatus, EventType
+from forewarn_protocol.sync import ONLY_MEMBER
 
 
 def current(context: Context) -> Tracked | None:
@@ -20,6 +21,12 @@ def refusal(context: Context) -> str:
     if context.saved.retiring:
         return "the VM has retired from its group; restart the agent to rejoin"
     return ""
+
+
+def last_refusal(context: Context) -> str:
+    """Why the control plane refused the latest request, if it did."""
+    own = [each for each in context.saved.events.values() if each.event.is_maintenance]
+    return own[-1].message.rstrip(".") if own and _is_refused(own[-1]) else ""
 
 
 def begin(context: Context, request: BeginMaintenance) -> None:
@@ -38,6 +45,7 @@ def begin(context: Context, request: BeginMaintenance) -> None:
         ),
     )
     tracked.lapses_at = max(tracked.lapses_at or 0, context.now.mono + request.wait_s)
+    tracked.alone |= request.alone
     tracking.on_asked_again(context, tracked)
 
 
@@ -50,6 +58,10 @@ def end(context: Context, request_id: str = "") -> None:
         drains.on_vouched_for(context)
 
 
+def _is_refused(own: Tracked) -> bool:
+    return own.reason == ONLY_MEMBER and not own.alone and not own.committed
+
+
 def _close(context: Context, tracked: Tracked) -> None:
     if stage_of(tracked) is Stage.APPROVED:
         tracking.end(context, tracked, "ended", "Own maintenance has ended.")
@@ -58,12 +70,14 @@ def _close(context: Context, tracked: Tracked) -> None:
 
 
 def lapse(context: Context) -> None:
-    """Nobody is waiting any more: the time is up, or a boot has killed the command."""
+    """Nobody is waiting any more: it is refused, time is up, or a boot has killed the command."""
     tracked = current(context)
     if tracked is None or stage_of(tracked) is Stage.APPROVED:
         return
-    if tracked.spans_boot or context.reached_or_wake(tracked.lapses_at or 0):
-        tracking.end(context, tracked, "withdrawn", "The request lapsed before the VM had drained.")
+    if _is_refused(tracked):
+        tracking.end(context, tracked, "withdrawn", f"The request was refused. {tracked.message}")
+    elif tracked.spans_boot or context.reached_or_wake(tracked.lapses_at or 0):
+        tracking.end(context, tracked, "withdrawn", "The request lapsed with no go-ahead.")
 
 
 def retire(context: Context) -> None:

@@ -84,8 +84,10 @@ class BeginMaintenance:
     # Unique. It becomes the event's id.
     id: str
     reason: str
-    # The request lapses if the VM has not drained by then.
+    # The request lapses if it has had no go-ahead by then.
     wait_s: float
+    # It may leave no member of the group serving.
+    alone: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Final, TypeVar
 
-from forewarn_agent.lifecycle import journal, needs, neighbours, recovery
+from forewarn_agent.lifecycle import approvals, journal, needs, neighbours, recovery
 from forewarn_agent.lifecycle.codec import encode
 from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.state import Tracked
@@ -65,8 +65,9 @@ def _report(context: Context, tracked: Tracked) -> EventReport:
         failures=tracked.failures,
         forced=tracked.forced,
         sick=tracked.sick,
-        self_approved=tracked.self_approved,
+        self_approved=approvals.is_self_approved(tracked),
         booted=tracked.booted,
+        alone=tracked.alone,
     )
 
 

@@ -97,11 +97,12 @@ class Tracked:
     terms: Terms | None = None
     approval: Approval | None = None
     sending: str = Sending.NONE
-    # It was approved, or is own maintenance that has drained. No answer undoes that.
+    # It was approved, or is own maintenance that has had its go-ahead. No answer undoes that.
     committed: bool = False
     self_approved: bool = False
     # Own maintenance: when the request lapses unless it is committed.
     lapses_at: float | None = None
+    alone: bool = False
 
     @property
     def listed(self) -> bool:

@@ -35,7 +35,7 @@ class Contact:
 @dataclass(frozen=True, kw_only=True)
 class MaintenanceStanding:
     id: str
-    # The VM has a slot and has drained, and stays so until `maintenance end`.
+    # The VM has drained and had its go-ahead, and stays so until `maintenance end`.
     granted: bool
 
 
@@ -79,7 +79,7 @@ def status_of(context: Context) -> Status:
         control_plane=_contact(context, live.link.answered_at is not None, live.link.outage),
         journal_entries=len(saved.journal),
         maintenance=_maintenance(context, own) if own else None,
-        maintenance_refusal=maintenance.refusal(context),
+        maintenance_refusal=maintenance.refusal(context) or maintenance.last_refusal(context),
     )
 
 

@@ -10,7 +10,15 @@ from pydantic import TypeAdapter
 
 from forewarn_agent.lifecycle.codec import encode
 from forewarn_protocol.events import AgentPolicy
-from forewarn_protocol.sync import SYNC_PATH, Approval, Decision, Mark, SyncAnswer, SyncRequest
+from forewarn_protocol.sync import (
+    ONLY_MEMBER,
+    SYNC_PATH,
+    Approval,
+    Decision,
+    Mark,
+    SyncAnswer,
+    SyncRequest,
+)
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.azure.imds import FakeImds, Route
 from forewarn_sim.azure.serving import LoopbackServer, Response
@@ -36,7 +44,7 @@ class LoneAgent(ExitStack):
         self.endpoint = self.imds.add(vm or Vm.uniform("web", 1))
         self.control = self.enter_context(LoopbackServer(self._answer, tls=tls))
         self.environment = {"REQUESTS_CA_BUNDLE": str(tls.ca_file)} if tls else {}
-        self.admits, self.override = True, None
+        self.admits, self.is_only_member, self.override = True, False, None
         self.calls, self.pictures, self.journal = [], [], {}
         self.machine = Machine(self.imds, self.endpoint, directory, {}, {}, lambda _: [], None)
         self.state_dir, self.flag = self.machine.state_dir, directory / "drained"
@@ -129,6 +137,8 @@ class LoneAgent(ExitStack):
 
     def _decide(self, report):
         event = report.event
+        if self.is_only_member and not report.alone:
+            return Decision(event_id=event.key, reason=ONLY_MEMBER, message="Give --alone.")
         if not self.admits:
             return Decision(event_id=event.key, reason="over_budget", message="web_2 has the slot.")
         return Decision(
