@@ -17,3 +17,8 @@ def listed(names: Iterable[str]) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def with_reason(deed: str, reason: str) -> str:
+    """What a person did and, after a colon, why."""
+    return f"{deed}: {reason}" if reason else f"{deed}."

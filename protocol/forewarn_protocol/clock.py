@@ -5,7 +5,8 @@ from datetime import datetime, timezone
 from typing import Final
 
 _UNIT_SECONDS: Final = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-_DURATION_PART: Final = r"([0-9]{1,6}(?:\.[0-9]+)?)\s*([dhms])\s*"
+_TYPED_UNIT_SECONDS: Final = {"w": 7 * 86400, **_UNIT_SECONDS}
+_DURATION_PART: Final = r"([0-9]{1,6}(?:\.[0-9]+)?)\s*([wdhms])\s*"
 
 
 def iso_time(time: float, timespec: str = "seconds") -> str:
@@ -19,7 +20,7 @@ def parse_duration(text: str) -> float:
     if not re.fullmatch(f"(?:{_DURATION_PART})+", lowered):
         raise ValueError(f"{text!r} is not a duration; write it like 90s, 30m, 2h or 7d")
     parts = re.findall(_DURATION_PART, lowered)
-    return sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in parts)
+    return sum(float(amount) * _TYPED_UNIT_SECONDS[unit] for amount, unit in parts)
 
 
 def format_duration(seconds: float) -> str:

@@ -1,9 +1,11 @@
 """What an operator can do to a group. Each is safe to repeat, since a commit may be retried."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from forewarn_contract.reasons import Reason, Standing, Verdict
 from forewarn_contract.refusals import Clash
+from forewarn_contract.wording import listed, with_reason
 from forewarn_control.core.admission import admit
 from forewarn_control.core.draft import Draft
 from forewarn_control.core.membership import Silence, leave
@@ -27,16 +29,27 @@ def _is_pending_ride_out(draft: Draft, tracked: TrackedEvent) -> bool:
     return verdict is not None and verdict.reason is Reason.RIDDEN_OUT and not tracked.event.started
 
 
-def approve(draft: Draft, event_key: str, actor: str, *, force: bool) -> None:
+def _refuse_if_none_would_send(vms: Collection[Member]) -> None:
+    if all(each.picture.agent.observe for each in vms):
+        message = (
+            f"The agent only observes on {listed(each.name for each in vms)}, so it would not tell "
+            "Azure. Set `observe = false` there and restart it, then approve."
+        )
+        raise Clash(Reason.OBSERVING, message)
+
+
+def approve(draft: Draft, event_key: str, actor: str, *, force: bool, reason: str = "") -> None:
     tracked = draft.events.get(event_key)
     if tracked is None:
         raise Clash("not_approvable", "There is nothing to approve. The event is over.")
     if objection := _why_not_approvable(draft, tracked, force=force):
         raise Clash("not_approvable", objection)
     if force:
-        _force(draft, tracked, actor)
+        _refuse_if_none_would_send([each.member for each in draft.reporters_of(tracked).values()])
+        _force(draft, tracked, actor, reason)
     elif not tracked.consent_by or tracked.retry_at is not None:
-        verdict = Verdict(Reason.BY_OPERATOR, f"{actor} agreed to bring it forward.")
+        message = with_reason(f"{actor} agreed to bring it forward", reason)
+        verdict = Verdict(Reason.BY_OPERATOR, message)
         draft.record_for_each_vm(tracked, Step.CONSENTED, verdict, actor)
         draft.update(replace(tracked, consent_by=actor, retry_at=None))
 
@@ -45,10 +58,11 @@ def _is_forced(tracked: TrackedEvent) -> bool:
     return tracked.approval is not None and tracked.approval.forced and tracked.is_approved
 
 
-def _force(draft: Draft, tracked: TrackedEvent, actor: str) -> None:
+def _force(draft: Draft, tracked: TrackedEvent, actor: str, reason: str) -> None:
     if _is_forced(tracked):
         return
-    verdict = Verdict(Reason.FORCED_BY_OPERATOR, f"{actor} forced it, drained or not.")
+    message = with_reason(f"{actor} forced it, drained or not", reason)
+    verdict = Verdict(Reason.FORCED_BY_OPERATOR, message)
     if not _is_pending_ride_out(draft, tracked) and not admission_stands(draft, tracked):
         tracked = admit(draft, tracked, verdict, actor)
     draft.record_for_each_vm(tracked, Step.APPROVED, verdict, actor)
@@ -74,9 +88,12 @@ def _is_covered_by_naming(draft: Draft, tracked: TrackedEvent, vm: Member) -> bo
     return set(tracked.event.terms.vms) <= {vm.name.lower(), *drained}
 
 
-def approve_for_vm(draft: Draft, vm_id: str, actor: str, asked_at: float) -> None:
+def approve_for_vm(draft: Draft, vm_id: str, actor: str, asked_at: float, reason: str = "") -> None:
     """Force what is known to name the VM, and have a neighbour send the approval."""
     vm = draft.members[vm_id]
+    # A neighbour acts only for a hung VM: the order ends when the VM is next heard.
+    if not (neighbours_of(draft, vm) and Silence(draft).of(vm)):
+        _refuse_if_none_would_send([vm])
     known = [
         tracked
         for tracked in draft.events.values()
@@ -85,7 +102,7 @@ def approve_for_vm(draft: Draft, vm_id: str, actor: str, asked_at: float) -> Non
         and _is_covered_by_naming(draft, tracked, vm)
     ]
     for tracked in known:
-        _force(draft, tracked, actor)
+        _force(draft, tracked, actor, reason)
     if not neighbours_of(draft, vm):
         if known:
             return
@@ -103,12 +120,12 @@ def approve_for_vm(draft: Draft, vm_id: str, actor: str, asked_at: float) -> Non
         + draft.rules.timings.relay_s
         + max(each.policy.heartbeat_s for each in neighbours_of(draft, vm)),
     )
-    message = f"{actor} asked a neighbour to approve for {vm.name}, drained or not."
+    deed = f"{actor} asked a neighbour to approve for {vm.name}, drained or not"
     draft.record(
         (RelayOrder, vm_id),
         Step.CONSENTED,
         Reason.FORCED_BY_OPERATOR,
-        message,
+        with_reason(deed, reason),
         vm=vm.name,
         vm_id=vm_id,
         actor=actor,
@@ -125,7 +142,7 @@ def expire_relays(draft: Draft) -> None:
             del draft.relays[vm_id]
 
 
-def forget(draft: Draft, vm_id: str, actor: str, *, force: bool) -> None:
+def forget(draft: Draft, vm_id: str, actor: str, *, force: bool, reason: str = "") -> None:
     member = draft.members[vm_id]
     if member.standing is not Standing.LEFT:
         if not force and not Silence(draft).of(member):
@@ -134,5 +151,5 @@ def forget(draft: Draft, vm_id: str, actor: str, *, force: bool) -> None:
                 "Mend it, run `forewarn-agent retire` on it, or add --force."
             )
             raise Clash("vm_is_alive", message)
-        message = f"{actor} dropped {member.name} from the group."
+        message = with_reason(f"{actor} dropped {member.name} from the group", reason)
         leave(draft, member, Verdict(Reason.BY_OPERATOR, message), actor)

@@ -7,7 +7,7 @@ from forewarn_contract.policy.document import matches
 from forewarn_contract.reasons import Reason, Verdict
 from forewarn_contract.records import CONTROL_PLANE, Record
 from forewarn_contract.refusals import Clash, NotFound
-from forewarn_contract.wording import listed
+from forewarn_contract.wording import listed, with_reason
 from forewarn_control.core.state import GroupState, Hold
 from forewarn_control.services.passes import run_pass
 from forewarn_control.services.plane import ControlPlane, retrying
@@ -62,7 +62,7 @@ def _may_be_deciding(state: GroupState, now: float) -> bool:
     return unapproved or now < state.group_row.next_pass_at
 
 
-def release_holds(plane: ControlPlane, match: str, actor: str) -> list[Hold]:
+def release_holds(plane: ControlPlane, match: str, actor: str, reason: str = "") -> list[Hold]:
     """Lift the hold with this `match`, and those that it covers as a glob."""
     wanted = match.strip().lower()
     holds = load_fleet(plane.store).holds_on(plane.clock())
@@ -76,8 +76,8 @@ def release_holds(plane: ControlPlane, match: str, actor: str) -> list[Hold]:
         fleet = load_fleet(plane.store)
         for hold in fleet.holds:
             if hold in chosen:
-                verdict = Verdict(Reason.BY_OPERATOR, f"{actor} released {hold.match}.")
-                _lift(plane, fleet, hold, verdict, actor)
+                message = with_reason(f"{actor} released {hold.match}", reason)
+                _lift(plane, fleet, hold, Verdict(Reason.BY_OPERATOR, message), actor)
 
     retrying(attempt)
     return chosen

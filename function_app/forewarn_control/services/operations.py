@@ -10,17 +10,27 @@ from forewarn_contract.refusals import BadInput, Clash, NotFound
 from forewarn_contract.wording import listed
 from forewarn_control.core import overrides
 from forewarn_control.core.draft import Draft
-from forewarn_control.core.state import GroupState, Member, TrackedEvent
+from forewarn_control.core.state import GroupState, Member
 from forewarn_control.services.passes import run_pass
 from forewarn_control.services.plane import ControlPlane
 from forewarn_control.services.queries.lookup import one_event_id
 from forewarn_control.storage.rows.groups import find_events, load_group, load_groups
+from forewarn_protocol.events import Terms
 
 # An approval cannot be taken back, so a slip of the finger must not match an event.
 MIN_TYPED_ID_CHARS: Final = 4
 
 
-def approve_event(plane: ControlPlane, event: str, actor: str, *, force: bool) -> Done:
+def approve_event(
+    plane: ControlPlane,
+    event: str,
+    actor: str,
+    *,
+    force: bool,
+    reason: str = "",
+    terms: Terms | None = None,
+) -> Done:
+    """`terms` are those that the operator was shown. Without them, those now stored are meant."""
     found = list(find_events(plane.store, event))
     key = one_event_id(event, (tracked.key for _, tracked in found))
     if key is None:
@@ -29,8 +39,9 @@ def approve_event(plane: ControlPlane, event: str, actor: str, *, force: bool) -
     if len(event) < min(len(key), MIN_TYPED_ID_CHARS):
         message = f"Type at least {MIN_TYPED_ID_CHARS} characters of the event's id."
         raise BadInput("ambiguous_event", message)
+    approve = partial(_approve_as_shown, key=key, actor=actor, force=force, reason=reason)
     states = [
-        run_pass(plane, group, partial(_approve_as_shown, shown=each, actor=actor, force=force))
+        run_pass(plane, group, partial(approve, shown=terms or each.event.terms))
         for group, each in found
         if each.key == key
     ]
@@ -43,21 +54,28 @@ def approve_event(plane: ControlPlane, event: str, actor: str, *, force: bool) -
     return Done(group=states[0].name, event_id=key, message=outcome)
 
 
-def _approve_as_shown(draft: Draft, shown: TrackedEvent, actor: str, *, force: bool) -> None:
+def _approve_as_shown(
+    draft: Draft, key: str, shown: Terms, actor: str, *, force: bool, reason: str
+) -> None:
     """The pass takes in newer reports than `status` could have shown."""
-    event = draft.events.get(shown.key, shown).event
-    if event.terms != shown.event.terms:
+    if key in draft.events and (event := draft.events[key].event).terms != shown:
         message = (
             f"The event has just changed. It is now a {event.type} of {listed(event.resources)}."
         )
         raise Clash("event_changed", f"{message} Look again, then approve.")
-    overrides.approve(draft, shown.key, actor, force=force)
+    overrides.approve(draft, key, actor, force=force, reason=reason)
 
 
-def approve_for_vm(plane: ControlPlane, vm: str, group: str | None, actor: str) -> Done:
+def approve_for_vm(
+    plane: ControlPlane, vm: str, group: str | None, actor: str, reason: str = ""
+) -> Done:
     member = _find_vm(plane, vm, group)
     amendment = partial(
-        overrides.approve_for_vm, vm_id=member.vm_id, actor=actor, asked_at=plane.clock()
+        overrides.approve_for_vm,
+        vm_id=member.vm_id,
+        actor=actor,
+        asked_at=plane.clock(),
+        reason=reason,
     )
     state = run_pass(plane, member.group, amendment)
     if member.vm_id in state.relays:
@@ -90,12 +108,17 @@ def _fate_of_events(state: GroupState, vm: Member) -> Iterator[str]:
 
 
 def forget_vm(
-    plane: ControlPlane, vm: str, group: str | None, actor: str, *, force: bool = False
+    plane: ControlPlane,
+    vm: str,
+    group: str | None,
+    actor: str,
+    *,
+    force: bool = False,
+    reason: str = "",
 ) -> Done:
     member = _find_vm(plane, vm, group)
-    run_pass(
-        plane, member.group, partial(overrides.forget, vm_id=member.vm_id, actor=actor, force=force)
-    )
+    forget = partial(overrides.forget, vm_id=member.vm_id, actor=actor, force=force, reason=reason)
+    run_pass(plane, member.group, forget)
     message = f"{member.name} has left {member.group}. It rejoins if it reports healthy again."
     return Done(group=member.group, message=message)
 
