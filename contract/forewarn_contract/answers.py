@@ -230,7 +230,7 @@ class PolicyValues:
 class GroupPlan:
     name: str
     members: tuple[str, ...]
-    # The `match` of the rule that applies. None: only the defaults do.
+    # The `match` of the rule that applies, with commas between. None: only the defaults do.
     rule: str | None
     live: PolicyValues
     planned: PolicyValues
@@ -241,8 +241,14 @@ class IdleRule:
     table: str
     number: int
     match: str
-    # It matches groups, but an earlier rule takes them all.
+    # Earlier rules take its groups.
     shadowed: bool
+    # It is likely a mistake, so applying it takes `allow_unmatched`.
+    refused: bool = False
+    message: str = "it applies to no group."
+
+    def __str__(self) -> str:
+        return f'[[{self.table}]] {self.number}, match = "{self.match}": {self.message}'
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,14 +1,18 @@
-"""What an open event asks of a person. The terminal and the browser both go by these."""
+"""What the fleet asks of a person. The terminal and the browser both go by these."""
 
-from typing import Final
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Final, NamedTuple
 
-from forewarn_contract.answers import EventView
+from forewarn_contract.answers import EventView, GroupView, Status, UnavailableVm
 from forewarn_contract.reasons import Reason
 from forewarn_contract.stages import Stage
-from forewarn_protocol.events import APPROVABLE_TYPES
+from forewarn_contract.wording import counted
+from forewarn_protocol.events import APPROVABLE_TYPES, EventType
 from forewarn_protocol.sync import Drain
 
 _ENDED_BY_APPROVAL: Final = (Reason.NEEDS_CONSENT, Reason.LAST_SERVING, Reason.BACKING_OFF)
+_NOT_UNDER_WAY: Final = (Stage.WAITING, Stage.RIDDEN_OUT, Stage.UNKNOWN)
 
 
 def has_drain_failed(drain: str, failures: int) -> bool:
@@ -21,6 +25,8 @@ def failing_vms(event: EventView) -> list[str]:
 
 
 def is_approvable(event: EventView) -> bool:
+    if event.type == EventType.MAINTENANCE:
+        return event.reason == Reason.LAST_SERVING
     unapproved = event.stage in (Stage.WAITING, Stage.ADMITTED, Stage.UNSLOTTED)
     return unapproved and event.type in APPROVABLE_TYPES
 
@@ -34,3 +40,37 @@ def needs_person(event: EventView) -> bool:
     forced = any(vm.forced for vm in event.vms)
     stuck = awaits_approval(event) or event.reason == Reason.NEVER_FITS
     return forced or stuck or bool(failing_vms(event))
+
+
+def out_for_no_event(group: GroupView) -> list[UnavailableVm]:
+    under_way = (event for event in group.events if event.stage not in _NOT_UNDER_WAY)
+    explained = {vm.vm_id for event in under_way for vm in event.vms}
+    return [vm for vm in group.unavailable if vm.vm_id not in explained]
+
+
+class Doubt(NamedTuple):
+    headline: str
+    groups: list[str]
+
+
+def doubts(status: Status) -> list[Doubt]:
+    """What rules out an all-clear, though its alert may be minutes away."""
+    found: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for group in status.groups:
+        for kind in _doubts_of(group):
+            found[kind].append(group.name)
+    return [
+        Doubt(f"{counted(len(groups), noun)} {words}", sorted(set(groups)))
+        for (noun, words), groups in sorted(found.items(), key=lambda each: each[0][0] != "group")
+    ]
+
+
+def _doubts_of(group: GroupView) -> Iterator[tuple[str, str]]:
+    if len(group.unavailable) > group.slots:
+        yield "group", "over budget"
+    elif group.available < (group.min_available or 0):
+        yield "group", "below min_available"
+    elif group.breaks_at is not None:
+        yield "group", "forecast to break a limit"
+    yield from (("VM", vm.cause.replace("_", " ")) for vm in out_for_no_event(group))
+    yield from (("event", "needing a person") for event in group.events if needs_person(event))

@@ -71,6 +71,8 @@ class PolicyRequest(BaseModel):
     text: str
     # The version that the caller planned against.
     base_version: int | None = Field(None, ge=0)
+    # Apply it though a rule looks mistyped, or is hidden.
+    allow_unmatched: bool = False
 
 
 class HistoryQuery(BaseModel):

@@ -1,3 +1,7 @@
+import re
+
+import pytest
+
 from tests.rigs.http.cli import flat
 from tests.rigs.plane.stories import announce, busy_fleet
 
@@ -11,6 +15,7 @@ def test_it_names_the_vms_and_events_that_use_the_budget(cli, world):
         in text
     )
     assert "1 event ahead of it" in text
+    assert re.search(r"Slot expected [-\d]+ [:\d]+ UTC, in 19m", text)
 
 
 def test_it_shows_a_failed_hooks_output_line_by_line(cli, world):
@@ -31,10 +36,29 @@ def test_it_lists_every_rule_in_the_way_with_its_remedy(cli, world):
     assert "    forewarn release prod/web\n" in text
 
 
+@pytest.mark.parametrize(
+    ("keys", "reason", "advice"),
+    [
+        ("max_unavailable_zones = 1", "zones_full", "or raise max_unavailable_zones."),
+        ("max_unavailable = 2", "other_zone", "It goes once the other zone is back"),
+        ("min_available = 1", "paced", "To go faster, set max_unavailable."),
+    ],
+)
+def test_each_limit_and_preference_has_its_next_step(cli, world, keys, reason, advice):
+    world.apply(f"[defaults]\n{keys}")
+    vms = [world.vm(f"web_{zone}", "web", zone=zone) for zone in "123"]
+    for vm in vms:
+        vm.sync()
+    _, second = (announce(world, "Reboot", vm, due_in=86400) for vm in vms[:2])
+    blockers, _, steps = flat(cli.out("explain", second.key)).partition("What you can do")
+    assert reason in blockers
+    assert advice in steps
+
+
 def test_the_story_joins_vms_that_move_together_and_shows_the_slow_one(cli, world):
     vms = world.scale_set(15)[:3]
     event = announce(world, "Reboot", *vms)
-    for vm, pause_s in zip(vms, (0, 0, 60), strict=True):
+    for vm, pause_s in zip(vms, (0, 0, 8), strict=True):
         world.now += pause_s
         vm.note(event, "drained")
         vm.drain(event)

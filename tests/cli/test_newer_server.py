@@ -79,7 +79,6 @@ def test_the_page_is_given_the_terminals_order_of_alerts(cli, world):
         ("drain_failed", "error"),
         ("member_silent", "error"),
         ("needs_person", "warning"),
-        ("queue_too_long", "warning"),
     ]
     assert alerts == sorted(alerts, key=lambda each: text.index(f"{each['kind']} in "))
 

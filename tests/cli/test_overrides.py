@@ -29,6 +29,22 @@ def test_a_hold_says_what_it_cannot_stop(cli, world):
     assert [each.key in listed for each in (distant, due, asked_for)] == [False, True, True]
 
 
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_hold_says_whether_it_gives_way_and_for_which_events(cli, world, strict):
+    world.apply("[defaults]\nmin_available = 2")
+    vms = world.scale_set(3)
+    # The events fall due just after it ends, too late for three turns.
+    words = ["hold", "prod/web", "--for", "23h57m", "--reason", "Sale", *["--strict"] * strict]
+    cli(*words)
+    for vm in vms:
+        announce(world, "Reboot", vm, due_in=86400)
+    text = flat(cli.out(*words))
+    assert ("It is strict" in text, "It gives way, and alerts" in text) == (strict, not strict)
+    assert ("held, gives way in 23h" in text) != strict
+    assert ("prod/web (strict)" in cli.out("status")) == strict
+    assert [hold["strict"] for hold in cli.json("status")["holds"]] == [strict]
+
+
 @pytest.mark.parametrize("output", [(), ("--json",)])
 def test_a_hold_that_matches_nothing_stops_a_pipeline(cli, world, output):
     world.scale_set(2)
@@ -105,6 +121,8 @@ def test_forget_drops_only_the_vm_that_is_meant(cli, world):
     for tag in ("east", "west"):
         world.vm("db", vm_id=tag, group_tag=tag).sync()
     assert "Several VMs are called db" in cli.error("forget", "db", code=2)
-    assert "db has left west" in cli.out("forget", "db", "--group", "West")
+    assert "add --force" in cli.error("forget", "db", "--group", "West")
+    assert len(world.status().groups) == 2
+    assert "db has left west" in cli.out("forget", "db", "--group", "West", "--force")
     assert [group.name for group in world.status().groups] == ["east"]
     assert "No VM is called nope" in cli.error("forget", "nope")

@@ -74,8 +74,9 @@ def test_plan_shows_the_difference_each_groups_values_and_idle_rules(cli, world,
         "max_unavailable 50% (was 3)",
         "windows Sat 22:00-04:00 Europe/Zurich (was off)",
         "prod/web 4 2 (was 3) web_0, web_1, web_2, web_3",
-        "max_unavailable off (was 3) min_available 2 (was off)",
-        '[[groups]] 2, match = "prod/w*": an earlier rule takes all its groups.',
+        "max_unavailable 20% as a preference (was 3) min_available 2 (was off)",
+        "heartbeat_s automatic rejoin after_event",
+        '[[groups]] 2, match = "prod/w*": earlier rules take all the groups that it matches now.',
         '[[groups]] 3, match = "sql-*": it matches no group.',
         "prod/etcd: min_available leaves no room",
         "Values change for 2 of 2 groups.",
@@ -83,6 +84,24 @@ def test_plan_shows_the_difference_each_groups_values_and_idle_rules(cli, world,
     ):
         assert expected in text
     assert world.status().policy_version == 1
+
+
+def test_a_rule_that_misses_its_group_is_refused_unless_it_is_meant(cli, world, file):
+    world.scale_set(15, "kafka")
+    file.write_text('[[groups]]\nmatch = "kafka"\nmax_unavailable_zones = 1\n')
+    fault = '[[groups]] 1, match = "kafka": it matches no group. Did you mean "prod/kafka"?'
+    plan = flat(cli.out("policy", "plan", file))
+    assert f"`apply` refuses these, without --allow-unmatched {fault}" in plan
+    assert "forewarn policy apply" not in plan
+    assert fault in cli("policy", "apply", file, code=2).stderr
+    assert world.status().policy_version == 0
+    assert f"Look again at {fault}" in flat(cli.out("policy", "apply", file, "--allow-unmatched"))
+
+    file.write_text(file.read_text().replace('"kafka"', '["prod/kafka", "sql-*"]'))
+    plan = flat(cli.out("policy", "plan", file))
+    assert "max_unavailable_zones 1 (was off)" in plan
+    assert "as version 2." in cli.out("policy", "apply", file)
+    assert "max_unavailable_zones 1" in cli.out("status")
 
 
 def test_an_empty_file_does_not_wipe_the_policy(cli, world, file):

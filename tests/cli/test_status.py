@@ -24,7 +24,6 @@ def test_what_needs_a_person_comes_first_with_a_command_to_start_from(cli, world
         ("drain_failed", "prod/web"),
         ("member_silent", "etcd"),
         ("needs_person", "prod/orders-db"),
-        ("queue_too_long", "etcd"),
     ]
     assert f"    forewarn explain {events['failing'].key[:8]}\n" in top
 
@@ -32,7 +31,7 @@ def test_what_needs_a_person_comes_first_with_a_command_to_start_from(cli, world
 def test_every_command_that_it_suggests_works(cli, world):
     busy_fleet(world)
     suggested = re.findall(r"^ +forewarn (.*)", cli.out("status", columns=80), re.MULTILINE)
-    assert len(suggested) == 4
+    assert len(suggested) == 3
     for words in suggested:
         assert cli.out(*words.split())
 
@@ -43,13 +42,15 @@ def test_each_group_shows_its_slot_holders_and_its_queue_with_time_left(cli, wor
     assert {name: row_of(text, event) for name, event in events.items()} == {
         "failing": "Reboot web_3 1 13m drain failed 2 times",
         "approved": "Redeploy web_4 1 13m approved, waits for Azure",
-        "first": "Reboot web_5,web_6 - 23m queued #1, forced in 21m",
-        "second": "Reboot web_7 - 28m queued #2, forced in 26m",
+        "first": "Reboot web_5,web_6 - 23m queued #1, slot in 8m",
+        "second": "Reboot web_7 - 28m queued #2, slot in 19m",
         "ridden_out": "Freeze web_0,web_1,web_2 - 13m ridden out",
         "lone": "Reboot orders-db - 1h 58m needs_consent, forced in 1h 56m",
         "quorum": "Reboot etcd-1 - 23h 58m queued #1, forced in 23h 56m",
         "shared": "Terminate api_0,api_1 2 3m 57s draining, waits for api_1",
     }
+    assert "min_available 2 A limit is forecast to break in 23h 56m." in flat(text)
+    assert text.count("A limit is forecast") == 1
     assert "Out: etcd-3 (silent, heard 17m ago)" in flat(text)
     assert re.search(r"Quiet groups \(1\) .* prod/batch 4 1 window", flat(text))
 
@@ -146,6 +147,33 @@ def test_a_late_sweep_needs_a_person(cli, world):
     assert "Nothing needs a person." in cli.out("status")
     world.now += 3600
     assert "Needs a person (1) The sweep is late: it last ran 1h ago." in flat(cli.out("status"))
+
+
+@pytest.mark.parametrize(
+    ("picture", "doubt"),
+    [
+        ({"healthy": False}, "1 VM unhealthy"),
+        ({"ready": False}, "1 VM not ready"),
+        ({"shutting_down": True}, "1 VM shutting down"),
+    ],
+)
+def test_a_vm_that_is_out_ends_the_all_clear_before_its_alert_opens(cli, world, picture, doubt):
+    world.scale_set(10)[0].sync(**picture)
+    text = flat(cli.out("status"))
+    assert f"No alert is open, but look at {doubt}: prod/web" in text
+    assert "Nothing needs a person" not in text
+
+
+def test_a_turn_within_the_limits_keeps_the_all_clear_and_a_distant_break_ends_it(cli, world):
+    first, *others = world.scale_set(5)
+    first.drain(announce(world, "Reboot", first))
+    assert "Nothing needs a person." in cli.out("status")
+    cli("hold", "prod/web", "--for", "7d", "--reason", "Sale", "--strict")
+    for vm in others:
+        announce(world, "Reboot", vm, due_in=86400)
+    text = cli.out("status")
+    assert "A limit is forecast to break in 23h 58m." in text
+    assert "Nothing needs a person" not in text
 
 
 def test_alerts_that_do_not_get_through_need_a_person(cli, world):

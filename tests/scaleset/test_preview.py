@@ -135,6 +135,19 @@ def test_a_policy_file_gives_the_floor_to_warn_at(preview, tmp_path, count, warn
     )
 
 
+@pytest.mark.parametrize("key", ["max_unavailable", "max_unavailable_zones"])
+@pytest.mark.parametrize(
+    ("floor", "count", "warned"),
+    [("min_available = 1", 1, False), ("min_available = 1", 2, True), ("", 2, False)],
+)
+def test_every_limit_binds_a_scale_in_beside_a_floor(preview, tmp_path, key, floor, count, warned):
+    policy = tmp_path / "policy.toml"
+    policy.write_text(f'[defaults]\n{key} = 1\n[[groups]]\nmatch = ["prod/web"]\n{floor}')
+    saved = [listed(number, zone) for number, zone in enumerate("123")]
+    output = preview(saved, "--count", count, "--policy", policy).stdout
+    assert (f"at once, and {key} for prod/web is 1" in output) == warned
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

@@ -28,17 +28,21 @@ def hold(
         str, typer.Option("--for", metavar="DURATION", help="How long, such as 30m, 2h or 7d.")
     ],
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for whoever finds it.")],
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Never give way, though a limit will break.")
+    ] = False,
     as_json: AsJson = False,
     url: Url = None,
     audience: Audience = None,
 ) -> None:
     """Bring no Platform maintenance forward, for a time.
 
-    Azure still starts each event when it falls due.
+    Azure still starts each event when it falls due. If that would take too many VMs at once,
+    the hold gives way in time for them to take turns, and alerts.
 
     Examples:
       forewarn hold prod/web --for 2h --reason "Release 4.2 is going out"
-      forewarn hold '*' --for 30m --reason "Incident 1234"
+      forewarn hold '*' --for 30m --reason "Incident 1234" --strict
     """
     from forewarn_cli.client.control import ControlClient, parsed
     from forewarn_cli.screens.holds import write_hold
@@ -51,7 +55,7 @@ def hold(
         raise UsageError(f"--for may be {MAX_HOLD_DAYS}d at most. For longer, use a blackout.")
     if not reason.strip():
         raise UsageError("--reason is empty. Say why, for whoever finds the hold.")
-    request = {"group": group, "for_s": for_s, "reason": reason.strip()}
+    request = {"group": group, "for_s": for_s, "reason": reason.strip(), "strict": strict}
     document = ControlClient(url, audience).post("hold", request)
     placed = parsed(HoldPlaced, document)
     if not placed.groups:
@@ -88,7 +92,8 @@ def release(
     for each in parsed(list[HoldView], document):
         _say(f"Released {each.match}, held by {each.actor}: {each.reason}")
     for each in parsed(Status, client.get("status", group=group.strip())).holds:
-        _say(f"Still on: the hold on {each.match}, by {each.actor}: {each.reason}")
+        kind = "strict hold" if each.strict else "hold"
+        _say(f"Still on: the {kind} on {each.match}, by {each.actor}: {each.reason}")
 
 
 def approve(
@@ -137,6 +142,9 @@ def approve(
 
 def forget(
     vm: Annotated[str, typer.Argument(metavar="VM", help="Its name in Azure, or its vmId.")],
+    force: Annotated[
+        bool, typer.Option("--force", help="Drop it though its agent still calls.")
+    ] = False,
     group: GroupOfVm = None,
     as_json: AsJson = False,
     url: Url = None,
@@ -144,7 +152,7 @@ def forget(
 ) -> None:
     """Drop a dead VM from its group, to free the budget.
 
-    It rejoins if it reports healthy again.
+    A VM that is not silent is refused without --force. It rejoins if it reports healthy again.
 
     Examples:
       forewarn forget web_3
@@ -152,7 +160,8 @@ def forget(
     """
     from forewarn_cli.client.control import ControlClient
 
-    _report(ControlClient(url, audience).post("forget", {"vm": vm, "group": group}), as_json)
+    request = {"vm": vm, "group": group, "force": force}
+    _report(ControlClient(url, audience).post("forget", request), as_json)
 
 
 def _report(document: object, as_json: bool) -> None:

@@ -64,7 +64,7 @@ def plan(
         return
     screen, planned = Screen(everything=everything), parsed(Plan, document)
     write_plan(screen, planned)
-    if planned.diff:
+    if planned.diff and not any(rule.refused for rule in planned.idle_rules):
         screen.say("To apply it, unless someone else applies first:")
         screen.command("policy", "apply", str(file), "--base-version", str(planned.base_version))
     screen.show()
@@ -76,6 +76,10 @@ def apply(
         int | None,
         typer.Option(min=0, metavar="N", help="Refuse unless this version, from `plan`, is live."),
     ] = None,
+    allow_unmatched: Annotated[
+        bool,
+        typer.Option("--allow-unmatched", help="Accept a rule that looks mistyped, or is hidden."),
+    ] = False,
     as_json: AsJson = False,
     url: Url = None,
     audience: Audience = None,
@@ -97,7 +101,8 @@ def apply(
     if planned.diff and not text.strip():
         raise UsageError(f"{file} is empty. To go back to the defaults, put [defaults] in it.")
     base = planned.base_version if base_version is None else base_version
-    document = client.post("policy/apply", {"text": text, "base_version": base})
+    request = {"text": text, "base_version": base, "allow_unmatched": allow_unmatched}
+    document = client.post("policy/apply", request)
     if as_json:
         print_json(document)
         return
@@ -106,7 +111,7 @@ def apply(
         screen.say(f"Applied {file} as version {applied.version}.", effect_of(planned))
     else:
         screen.say(f"{file} is live already, as version {applied.version}.")
-    write_warnings(screen, planned)
+    write_warnings(screen, planned, applied=True)
     screen.show()
 
 

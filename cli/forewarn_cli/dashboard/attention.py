@@ -9,10 +9,14 @@ from forewarn_contract.answers import EventView, Explanation, Status
 
 
 def judged_status(document: Any) -> Any:
-    for group, own in zip(parsed(Status, document).groups, document["groups"], strict=True):
+    status = parsed(Status, document)
+    for group, own in zip(status.groups, document["groups"], strict=True):
         own["events"] = list(map(_judged, group.events, own["events"]))
     alerts = ({**alert, "severity": severity_of(alert["kind"])} for alert in document["alerts"])
-    return {**document, "alerts": sorted(alerts, key=lambda alert: rank_of(alert["kind"]))}
+    return document | {
+        "alerts": sorted(alerts, key=lambda alert: rank_of(alert["kind"])),
+        "doubts": [doubt.headline for doubt in attention.doubts(status)],
+    }
 
 
 def judged_explanation(document: Any) -> Any:

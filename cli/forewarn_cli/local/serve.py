@@ -12,7 +12,7 @@ import typer
 
 from forewarn_cli.failures import Failure, UsageError, cause_of
 from forewarn_cli.options import LOCAL_PORT
-from forewarn_cli.output import stdout
+from forewarn_cli.output import one_line, stderr, stdout
 from forewarn_control.core.timings import Timings
 
 if TYPE_CHECKING:
@@ -134,14 +134,19 @@ def _start_policy(plane: "ControlPlane", text: str | None, store_option: str) ->
     """The live version. Reading it also shows that the store works."""
     from forewarn_contract.refusals import Refusal
     from forewarn_control.identity.local import LocalGate
-    from forewarn_control.services.policies import apply_policy
+    from forewarn_control.services.policies import apply_policy, plan_policy
     from forewarn_control.storage.model import StoreError
     from forewarn_control.storage.rows.fleet import current_policy
 
     try:
         if text is None:
             return current_policy(plane.store).version
-        return apply_policy(plane, text, None, LocalGate().identify(None).name).version
+        # Groups that joined since the last run must not keep the same command from starting.
+        for rule in plan_policy(plane, text).idle_rules:
+            if rule.refused:
+                stderr().print(one_line(f"Warning: {rule}"), soft_wrap=True)
+        actor = LocalGate().identify(None).name
+        return apply_policy(plane, text, None, actor, allow_unmatched=True).version
     except StoreError as error:
         raise Failure(f"{str(error).rstrip('.')}. Check {store_option}.") from error
     except Refusal as error:

@@ -33,6 +33,15 @@ class Source:
     caveats: Sequence[str] = ()
 
 
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    # How many VMs of the group the scale-in would leave available.
+    left: int
+    min_available: int | None
+    max_unavailable: int | None
+    zones: int | None
+
+
 def from_file(path: Path) -> Source:
     vms = read_instances(path)
     unsure = any(not vm.instance_id.isdecimal() for vm in vms)
@@ -72,12 +81,12 @@ def preview(
         raise UsageError(f"The set's rule, {source.rule}, is not known here. Give --rule.")
     chosen = rule or Rule(source.rule or Rule.DEFAULT)
     prediction = predict(source.instances, chosen, count)
-    floor = list(_floor_remarks(source, prediction, policy))
+    warnings = list(_limit_remarks(source, prediction, policy))
     if as_json:
         print_json([_as_json(*each) for each in enumerate(prediction.removals, 1)])
     else:
         _print_table(prediction, chosen, len(source.instances))
-    remarks = [*source.caveats, *prediction.caveats, *floor]
+    remarks = [*source.caveats, *prediction.caveats, *warnings]
     if rule is None and source.rule is None:
         remarks.insert(0, "A saved list does not show the set's rule. Give --rule if it has one.")
     console = stderr() if as_json else stdout()
@@ -114,23 +123,39 @@ def _print_table(prediction: Prediction, rule: Rule, size: int) -> None:
         console.print(styled(f"Protected, and so skipped: {names}."), soft_wrap=True)
 
 
-def _floor_remarks(
+def _limit_remarks(
     source: Source, prediction: Prediction, policy: Path | ControlClient | None
 ) -> Iterator[str]:
     if policy is None:
         how = "--policy FILE" if source.rule is None else "--url or --policy FILE"
         yield f"min_available was not checked. Give {how} for that."
         return
-    if isinstance(policy, Path):
-        floor = _floor_in_file(policy, source.group)
-        left = _running(prediction.left)
+    if isinstance(policy, ControlClient):
+        limits = _live_limits(policy, source, prediction)
+    elif source.group:
+        limits = _limits_in(read_policy(policy), source, prediction)
     else:
-        floor, left = _floor_and_left(policy, source.group, prediction)
-    if floor is not None and left < floor:
-        yield (
-            f"Warning: this would leave {counted(left, 'VM')} available, "
-            f"and min_available for {source.group} is {floor}."
+        raise UsageError(
+            "The file does not name the scale set, so its group in --policy is unknown."
         )
+    # Only in a group with a floor does a delete wait for any limit.
+    if limits.min_available is None:
+        return
+    if limits.left < limits.min_available:
+        yield (
+            f"Warning: this would leave {counted(limits.left, 'VM')} available, "
+            f"and min_available for {source.group} is {limits.min_available}."
+        )
+    going = [removal.vm for removal in prediction.removals]
+    for key, most, taken, noun in (
+        ("max_unavailable", limits.max_unavailable, len(going), "VM"),
+        ("max_unavailable_zones", limits.zones, len({vm.zone for vm in going}), "zone"),
+    ):
+        if most is not None and taken > most:
+            yield (
+                f"Warning: this would touch {counted(taken, noun)} at once, "
+                f"and {key} for {source.group} is {most}. Scale in by smaller steps."
+            )
 
 
 def _running(vms: Sequence[Vm]) -> int:
@@ -138,25 +163,30 @@ def _running(vms: Sequence[Vm]) -> int:
     return sum(vm.running or not vm.statuses for vm in vms)
 
 
-def _floor_in_file(path: Path, group: str) -> int | None:
-    if not group:
-        raise UsageError(
-            "The file does not name the scale set, so its group in --policy is unknown."
-        )
-    return parse_policy(read_policy(path)).for_group(group).min_available
+def _limits_in(text: str, source: Source, prediction: Prediction) -> Limits:
+    policy = parse_policy(text).for_group(source.group)
+    return Limits(
+        left=_running(prediction.left),
+        min_available=policy.min_available,
+        max_unavailable=policy.most_unavailable(_running(source.instances)),
+        zones=policy.max_unavailable_zones,
+    )
 
 
-def _floor_and_left(
-    control: ControlClient, group: str, prediction: Prediction
-) -> tuple[int | None, int]:
+def _live_limits(control: ControlClient, source: Source, prediction: Prediction) -> Limits:
     """By the control plane's count, which takes in any other set that shares the group."""
+    group = source.group
     views = parsed(Status, control.get("status", group=group)).groups
     if not (view := next((each for each in views if each.name == group), None)):
         # No agent of the group has reported, but a rule may already name it.
-        text = control.get("policy")["text"]
-        return parse_policy(text).for_group(group).min_available, _running(prediction.left)
+        return _limits_in(control.get("policy")["text"], source, prediction)
     members = parsed(list[MemberView], control.get("members", group=group))
     available = {each.vm.vm_id.lower() for each in members if each.standing is Standing.MEMBER}
     available -= {each.vm_id for each in view.unavailable}
     going = {removal.vm.vm_id.lower() for removal in prediction.removals}
-    return view.min_available, len(available - going)
+    return Limits(
+        left=len(available - going),
+        min_available=view.min_available,
+        max_unavailable=view.max_unavailable,
+        zones=view.max_unavailable_zones,
+    )

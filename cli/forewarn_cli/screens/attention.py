@@ -6,10 +6,11 @@ from typing import Final
 
 from forewarn_cli.output import styled
 from forewarn_cli.screens.events import next_deadline
-from forewarn_cli.screens.screen import BAD, FAINT, GOOD, INDENT, STRONG, Cell, Screen
+from forewarn_cli.screens.screen import BAD, FAINT, GOOD, INDENT, STRONG, WARN, Cell, Screen
 from forewarn_cli.screens.words import relative, roughly
 from forewarn_contract.alerts import AlertKind, rank_of
 from forewarn_contract.answers import AlertView, Status
+from forewarn_contract.attention import doubts
 from forewarn_contract.wording import counted, listed
 from forewarn_protocol.steps import Step
 
@@ -34,9 +35,7 @@ def _by_urgency(status: Status) -> list[AlertView]:
 
 def write_attention(screen: Screen, status: Status, ids: Mapping[str, str]) -> None:
     if not status.alerts and not status.sweep_is_late:
-        # A mistyped --group must not read as an all-clear.
-        if status.groups:
-            screen.heading("Nothing needs a person.", GOOD)
+        _write_no_alerts(screen, status)
         return
     screen.heading(f"Needs a person ({len(status.alerts) + status.sweep_is_late})", BAD)
     if status.sweep_is_late:
@@ -53,6 +52,16 @@ def write_attention(screen: Screen, status: Status, ids: Mapping[str, str]) -> N
             groups = listed(alert.group for alert in rest)
             more = f"also in {counted(len(rest), 'group')}: {groups}"
             screen.say(styled(kind, BAD), styled(more, FAINT), indent=INDENT)
+
+
+def _write_no_alerts(screen: Screen, status: Status) -> None:
+    if found := doubts(status):
+        screen.heading("No alert is open, but look at", WARN)
+        for doubt in found:
+            screen.say(f"{doubt.headline}: {listed(doubt.groups)}", indent=INDENT)
+    # A mistyped --group must not read as an all-clear.
+    elif status.groups:
+        screen.heading("Nothing needs a person.", GOOD)
 
 
 def _write_late_sweep(screen: Screen, status: Status) -> None:

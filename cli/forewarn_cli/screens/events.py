@@ -54,12 +54,17 @@ def state(event: EventView, now: float) -> Text:
         return styled(f"drain failed {tries}{where}", BAD)
     if event.stage is Stage.WAITING:
         why = f"queued #{event.queue_position}" if event.queue_position else event.reason
-        if event.last_moment is not None and _is_forced_at_last(event):
-            why += (
-                f", forced {relative(event.last_moment, now) if event.last_moment > now else 'now'}"
-            )
+        if event.expected_at is not None:
+            turn = "gives way" if event.gives_way and not event.queue_position else "slot"
+            why += f", {turn} {_ahead(event.expected_at, now)}"
+        elif event.last_moment is not None and _is_forced_at_last(event):
+            why += f", forced {_ahead(event.last_moment, now)}"
         return styled(why, WARN if needs_person(event) else "")
     return styled(gist(event) + _detail(event), _STYLES.get(event.stage, ""))
+
+
+def _ahead(time: float, now: float) -> str:
+    return relative(time, now) if time > now else "now"
 
 
 def _is_forced_at_last(event: EventView) -> bool:

@@ -16,11 +16,11 @@ from forewarn_cli.screens.history import (
     message_cell,
     step_cell,
 )
+from forewarn_cli.screens.remedies import remedies
 from forewarn_cli.screens.screen import FAINT, INDENT, STRONG, WARN, Cell, Screen
 from forewarn_cli.screens.words import in_natural_order, names_cell, relative, short_ids, utc
 from forewarn_contract.answers import EventView, EventVm, Explanation
-from forewarn_contract.attention import failing_vms, has_drain_failed
-from forewarn_contract.reasons import IN_THE_QUEUE, Reason
+from forewarn_contract.attention import has_drain_failed
 from forewarn_contract.records import Record
 from forewarn_contract.stages import Stage
 from forewarn_contract.wording import listed
@@ -65,6 +65,10 @@ def _facts(event: EventView, now: float) -> Iterator[list[Cell]]:
         yield ["VM" if len(names) == 1 else "VMs", f"{listed(names)}: {standing}"]
     lasts = f", lasts {format_duration(event.duration_s)}" if event.duration_s else ""
     yield ["Source", f"{event.source or 'not given'}{lasts}. {event.description}"]
+    if event.expected_at is not None:
+        early = ", early so that no limit breaks" if event.gives_way else ""
+        when = relative(event.expected_at, now) if event.expected_at > now else "now"
+        yield ["Slot expected", f"{utc(event.expected_at)}, {when}{early}"]
     if event.stage in (Stage.WAITING, Stage.ADMITTED) and event.last_moment is not None:
         yield ["Last moment", f"{utc(event.last_moment)}, {relative(event.last_moment, now)}"]
     if event.not_before is not None:
@@ -92,31 +96,13 @@ def _write_blockers(screen: Screen, explanation: Explanation, event: EventView) 
         rows.append([styled(reason, WARN), Text("\n").join(styled(each.message) for each in alike)])
     screen.table((), rows)
     reasons = {blocker.reason for blocker in explanation.blockers}
-    remedies = list(_remedies(event, reasons, short_ids(screen, [event.id])[event.id]))
-    if remedies:
+    steps = list(remedies(event, reasons, short_ids(screen, [event.id])[event.id]))
+    if steps:
         screen.heading("What you can do")
-    for advice, command in remedies:
+    for advice, command in steps:
         screen.say(advice, indent=INDENT)
         if command:
             screen.command(*command, indent=2 * INDENT)
-
-
-def _remedies(event: EventView, reasons: set[str], id_: str) -> Iterator[tuple[str, list[str]]]:
-    if failing := failing_vms(event):
-        yield f"Mend the drain on {listed(failing)}. It is retried; its output is below.", []
-    if Reason.NEEDS_CONSENT in reasons:
-        yield "Agree to it. It still waits for room, and drains first:", ["approve", id_]
-    if Reason.BACKING_OFF in reasons:
-        yield "Once the cause is mended, have it try again now:", ["approve", id_]
-    if Reason.HELD in reasons:
-        yield "If the hold is no longer needed, lift it:", ["release", event.group]
-    if reasons & IN_THE_QUEUE:
-        yield "See what uses the budget:", ["status", "--group", event.group]
-    if Reason.NEVER_FITS in reasons:
-        yield "Move work off its VMs, or widen the group's budget in the policy.", []
-    if Reason.NOT_REPORTED in reasons:
-        unheard = listed(vm.name for vm in event.vms if not vm.reported) or "its VMs"
-        yield f"If this lasts, run `forewarn-agent status` on {unheard}.", []
 
 
 def _moments(records: Sequence[Record]) -> list[list[Record]]:

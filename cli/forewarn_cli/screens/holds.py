@@ -15,6 +15,10 @@ LIMITS: Final = (
     "An event that is already approved.",
     "A Preempt, a Terminate, or a restart or redeploy that a user asked for.",
 )
+GIVES_WAY: Final = (
+    "It gives way, and alerts, where waiting would break a limit. With --strict it does not."
+)
+STRICT: Final = "It is strict: it alerts if waiting will break a limit, and does not give way."
 
 
 def write_hold(screen: Screen, placed: HoldPlaced) -> None:
@@ -22,11 +26,12 @@ def write_hold(screen: Screen, placed: HoldPlaced) -> None:
     until = f"{utc(hold.until)} ({relative(hold.until, hold.at)})"
     screen.say(styled(f"Held {hold.match} until {until}.", STRONG))
     screen.say(f"It covers {counted(len(placed.groups), 'group')}: {listed(placed.groups)}.")
+    screen.say(STRICT if hold.strict else GIVES_WAY)
     screen.heading("What it cannot stop")
     for limit in LIMITS:
         screen.say(limit, indent=INDENT)
     if not events:
-        screen.heading("No open event will go ahead while it is on.")
+        screen.heading("No open event is expected to go ahead while it is on.")
         return
     screen.heading(f"{counted(len(events), 'open event')} will go ahead regardless", WARN)
     ids = short_ids(screen, (event.id for event in events))

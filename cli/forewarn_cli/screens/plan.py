@@ -6,9 +6,10 @@ from typing import Final
 from rich.text import Text
 
 from forewarn_cli.output import inert, styled
-from forewarn_cli.screens.screen import FAINT, GOOD, INDENT, STRONG, WARN, Cell, Screen
+from forewarn_cli.screens.screen import BAD, FAINT, GOOD, INDENT, STRONG, WARN, Cell, Screen
 from forewarn_cli.screens.words import in_natural_order
 from forewarn_contract.answers import GroupPlan, Plan, PolicyValues
+from forewarn_contract.policy.document import BUILT_IN_BUDGET
 from forewarn_contract.wording import counted, listed
 
 GROUPS_SHOWN: Final = 10
@@ -36,17 +37,20 @@ def effect_of(plan: Plan) -> str:
     return f"Values change for {changed} of {counted(len(plan.groups), 'group')}."
 
 
-def write_warnings(screen: Screen, plan: Plan) -> None:
-    if warnings := list(_warnings(plan)):
-        screen.heading("Look again at", WARN)
-        for warning in warnings:
-            screen.say(warning, indent=INDENT)
+def write_warnings(screen: Screen, plan: Plan, *, applied: bool = False) -> None:
+    refused = [] if applied else [rule for rule in plan.idle_rules if rule.refused]
+    others = (str(rule) for rule in plan.idle_rules if rule not in refused)
+    for heading, style, lines in (
+        ("Look again at", WARN, [*others, *_groups_with_no_room(plan)]),
+        ("`apply` refuses these, without --allow-unmatched", BAD, list(map(str, refused))),
+    ):
+        if lines:
+            screen.heading(heading, style)
+        for line in lines:
+            screen.say(line, indent=INDENT)
 
 
-def _warnings(plan: Plan) -> Iterator[str]:
-    for rule in plan.idle_rules:
-        fault = "an earlier rule takes all its groups" if rule.shadowed else "it matches no group"
-        yield f'[[{rule.table}]] {rule.number}, match = "{rule.match}": {fault}.'
+def _groups_with_no_room(plan: Plan) -> Iterator[str]:
     if full := [group.name for group in plan.groups if group.planned.slots == 0]:
         yield f"{listed(full)}: min_available leaves no room, so no event can be admitted."
 
@@ -98,12 +102,14 @@ def _values(values: PolicyValues) -> dict[str, str]:
     modes = set(values.approval.values())
     by_type = ", ".join(f"{kind} {mode}" for kind, mode in values.approval.items())
     return {
-        "max_unavailable": str(values.max_unavailable or ""),
+        "max_unavailable": str(values.max_unavailable or f"{BUILT_IN_BUDGET} as a preference"),
         "min_available": str(values.min_available or ""),
+        "max_unavailable_zones": str(values.max_unavailable_zones or ""),
         "ride_out_freeze_s": f"{values.ride_out_freeze_s:g}",
         "long_freeze": values.long_freeze,
         "approval": modes.pop() if len(modes) == 1 else by_type,
-        "heartbeat_s": f"{values.heartbeat_s:g}",
+        "heartbeat_s": f"{values.heartbeat_s:g}" if values.heartbeat_s else "automatic",
+        "rejoin": values.rejoin,
         "windows": "; ".join(values.windows),
         "blackouts": "; ".join(values.blackouts),
     }

@@ -6,10 +6,10 @@ from typing import Final
 from forewarn_cli.output import styled
 from forewarn_cli.screens.attention import write_attention
 from forewarn_cli.screens.events import HEADINGS, event_row, more_row, next_deadline
-from forewarn_cli.screens.screen import FAINT, INDENT, STRONG, WARN, Cell, Screen
+from forewarn_cli.screens.screen import BAD, FAINT, INDENT, STRONG, WARN, Cell, Screen
 from forewarn_cli.screens.words import in_natural_order, more, relative, short_ids, utc
 from forewarn_contract.answers import EventView, GroupView, Status, UnavailableVm
-from forewarn_contract.attention import needs_person
+from forewarn_contract.attention import needs_person, out_for_no_event
 from forewarn_contract.reasons import Cause
 from forewarn_contract.stages import Stage
 from forewarn_contract.wording import counted, listed
@@ -70,7 +70,11 @@ def _write_holds(screen: Screen, status: Status) -> None:
     screen.heading("Holds")
     shown, rest = screen.first(status.holds, HOLDS_SHOWN)
     rows: list[list[Cell]] = [
-        [hold.match, relative(hold.until, status.time), f"{hold.actor}: {hold.reason}"]
+        [
+            f"{hold.match} (strict)" if hold.strict else hold.match,
+            relative(hold.until, status.time),
+            f"{hold.actor}: {hold.reason}",
+        ]
         for hold in shown
     ]
     if rest:
@@ -120,6 +124,9 @@ def _write_group(
         f"{group.available} of {group.members} available,",
         budget.append(styled(notes)),
     )
+    if group.breaks_at is not None:
+        when = relative(group.breaks_at, now) if group.breaks_at > now else "now"
+        screen.say(styled(f"A limit is forecast to break {when}.", BAD), indent=INDENT)
     rows: list[list[Cell]] = []
     for events in _sections(group.events):
         shown, rest = screen.first(events, max(room, MIN_EVENTS_SHOWN))
@@ -151,15 +158,8 @@ def _sections(events: Sequence[EventView]) -> list[list[EventView]]:
 
 def _write_others_out(screen: Screen, group: GroupView, now: float, room: int) -> None:
     """The VMs that use up the budget in a way that no event's row shows."""
-    explained = {
-        vm.vm_id
-        for event in group.events
-        if event.stage not in (Stage.WAITING, Stage.RIDDEN_OUT, Stage.UNKNOWN)
-        for vm in event.vms
-    }
-    others = [
-        vm for vm in group.unavailable if vm.vm_id not in explained or vm.cause == Cause.SILENT
-    ]
+    silent = (vm for vm in group.unavailable if vm.cause == Cause.SILENT)
+    others = list(dict.fromkeys([*out_for_no_event(group), *silent]))
     if not others:
         return
     shown, rest = screen.first(others, room)
@@ -170,13 +170,16 @@ def _write_others_out(screen: Screen, group: GroupView, now: float, room: int) -
 
 
 def _why_out(vm: UnavailableVm, now: float) -> str:
-    heard = f", heard {relative(vm.last_heard, now)}" if vm.cause == Cause.SILENT else ""
+    is_unheard = vm.cause in (Cause.SILENT, Cause.LATE)
+    heard = f", heard {relative(vm.last_heard, now)}" if is_unheard else ""
     return f"{vm.name} ({vm.cause.replace('_', ' ')}{heard})"
 
 
 def _notes(group: GroupView, now: float) -> Iterator[str]:
     if group.min_available is not None:
         yield f"min_available {group.min_available}"
+    if group.max_unavailable_zones is not None:
+        yield f"max_unavailable_zones {group.max_unavailable_zones}"
     if group.held:
         yield "held"
     if group.next_window is not None:

@@ -77,6 +77,15 @@ def _read_setting_name(value: str) -> str:
 Pattern = Annotated[
     str, Field(min_length=1, max_length=256), AfterValidator(lambda text: text.strip().lower())
 ]
+
+
+def _as_list(value: object) -> object:
+    if value == []:
+        raise ValueError("must not be empty")
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Patterns = Annotated[tuple[Pattern, ...], BeforeValidator(_as_list)]
 _read_rejoin = one_of((Rejoin.AFTER_EVENT, Rejoin.AFTER_BOOT))
 _read_long_freeze = one_of((LongFreeze.DRAIN_IF_ROOM, LongFreeze.DRAIN, LongFreeze.RIDE_OUT))
 
@@ -147,12 +156,25 @@ class PolicyKeys(Section):
         return replace(base, **given)
 
 
-class GroupRule(PolicyKeys):
-    match: Pattern
+class Matching(Section):
+    """A table that applies to the groups that any of its names or globs matches."""
+
+    match: Patterns
+
+    @property
+    def label(self) -> str:
+        return ", ".join(self.match)
+
+    def applies_to(self, group: str) -> bool:
+        return any(matches(pattern, group) for pattern in self.match)
 
 
-class AlertRoute(Section):
-    match: Pattern = "*"
+class GroupRule(Matching, PolicyKeys):
+    pass
+
+
+class AlertRoute(Matching):
+    match: Patterns = ("*",)
     format: Annotated[str, BeforeValidator(one_of(("pagerduty", "teams", "slack", "json")))]
     secret: Annotated[str, AfterValidator(_read_setting_name)]
 
@@ -169,7 +191,7 @@ class Policy(Section):
         return super().unknown(key, allowed)
 
     def rule_for(self, group: str) -> GroupRule | None:
-        return next((rule for rule in self.groups if matches(rule.match, group)), None)
+        return next((rule for rule in self.groups if rule.applies_to(group)), None)
 
     def for_group(self, group: str) -> GroupPolicy:
         defaults = self.defaults.over(GroupPolicy())
@@ -211,6 +233,8 @@ def parse_policy(text: str, source: str = "policy") -> Policy:
 
 def _describe(problem: ErrorDetails) -> str:
     path = "".join(f"[{at + 1}]" if isinstance(at, int) else f".{at}" for at in problem["loc"])
+    # A `match` of one name was not written as a list.
+    path = path.removesuffix("[1]") if path.endswith(".match[1]") else path
     plain_words = {
         "missing": "is required",
         "string_type": "must be text in quotes",

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Final
 
-from forewarn_contract.policy.document import AlertRoute, matches
+from forewarn_contract.policy.document import AlertRoute
 from forewarn_contract.records import Record
 from forewarn_protocol.steps import Step
 
@@ -58,7 +58,7 @@ def take_in(
     updated, routes = dict(pages), list(routes)
     for record in records:
         if record.step == Step.ALERT_OPENED:
-            chosen = {(r.format, r.secret) for r in routes if matches(r.match, record.group)}
+            chosen = {(r.format, r.secret) for r in routes if r.applies_to(record.group)}
             changed = [_opened(updated.values(), record, each, now) for each in sorted(chosen)]
         else:
             # By the pages and not the routes, so that a change of policy leaves no page open.

@@ -95,7 +95,9 @@ def plan(plane: Plane, _: Reader, body: Annotated[PolicyRequest, json_body(Polic
 def apply(
     plane: Plane, caller: Operator, body: Annotated[PolicyRequest, json_body(PolicyRequest)]
 ) -> Applied:
-    return apply_policy(plane, body.text, body.base_version, caller.name)
+    return apply_policy(
+        plane, body.text, body.base_version, caller.name, allow_unmatched=body.allow_unmatched
+    )
 
 
 @router.post("/hold", openapi_extra=takes(HoldRequest))

@@ -1,14 +1,19 @@
 """Planning and applying versions of the policy."""
 
 import difflib
-from collections.abc import Iterator, Sequence
 
-from forewarn_contract.answers import Applied, GroupPlan, IdleRule, Plan, PolicyValues
-from forewarn_contract.policy.document import Policy, PolicyError, matches, parse_policy
+from forewarn_contract.answers import Applied, GroupPlan, Plan, PolicyValues
+from forewarn_contract.policy.document import (
+    PROBLEMS_SHOWN,
+    Policy,
+    PolicyError,
+    parse_policy,
+)
 from forewarn_contract.reasons import Reason, Standing
 from forewarn_contract.records import Record
 from forewarn_contract.refusals import BadInput, Clash
 from forewarn_control.core.state import GroupState
+from forewarn_control.services.idle_rules import idle_rules
 from forewarn_control.services.plane import ControlPlane, retrying
 from forewarn_control.storage.model import Expect, Put
 from forewarn_control.storage.rows.fleet import (
@@ -31,9 +36,25 @@ def _checked(text: str) -> Policy:
         raise BadInput("bad_policy", str(error)) from None
 
 
-def apply_policy(plane: ControlPlane, text: str, base_version: int | None, actor: str) -> Applied:
+def _refuse_likely_mistakes(plane: ControlPlane, policy: Policy) -> None:
+    """Only here, and never on loading: groups come and go under a stored policy."""
+    if refused := [rule for rule in idle_rules(policy, load_groups(plane.store)) if rule.refused]:
+        advice = "Nothing was applied. Mend the file, or add --allow-unmatched if it is as meant."
+        raise BadInput("unmatched_rule", "\n".join([*map(str, refused[:PROBLEMS_SHOWN]), advice]))
+
+
+def apply_policy(
+    plane: ControlPlane,
+    text: str,
+    base_version: int | None,
+    actor: str,
+    *,
+    allow_unmatched: bool = False,
+) -> Applied:
     """Store a new version, provided that `base_version` is still the live one."""
-    _checked(text)
+    policy = _checked(text)
+    if not allow_unmatched:
+        _refuse_likely_mistakes(plane, policy)
     started_from = current_policy(plane.store).version
     base = started_from if base_version is None else base_version
 
@@ -71,7 +92,8 @@ def apply_policy(plane: ControlPlane, text: str, base_version: int | None, actor
 
 def plan_policy(plane: ControlPlane, text: str) -> Plan:
     policy, live = _checked(text), current_policy(plane.store)
-    groups = [_plan_group(state, policy, live.policy) for state in load_groups(plane.store)]
+    states = list(load_groups(plane.store))
+    groups = [_plan_group(state, policy, live.policy) for state in states]
     groups = [group for group in groups if group.members]
     old_lines, new_lines = live.text.splitlines(), text.splitlines()
     diff = difflib.unified_diff(old_lines, new_lines, "live", "planned", lineterm="")
@@ -79,18 +101,8 @@ def plan_policy(plane: ControlPlane, text: str) -> Plan:
         base_version=live.version,
         diff=tuple(diff),
         groups=tuple(groups),
-        idle_rules=tuple(_idle_rules(policy, [group.name for group in groups])),
+        idle_rules=tuple(idle_rules(policy, states)),
     )
-
-
-def _idle_rules(policy: Policy, groups: Sequence[str]) -> Iterator[IdleRule]:
-    for number, rule in enumerate(policy.groups, 1):
-        matched = [group for group in groups if matches(rule.match, group)]
-        if not any(policy.rule_for(group) is rule for group in matched):
-            yield IdleRule(table="groups", number=number, match=rule.match, shadowed=bool(matched))
-    for number, route in enumerate(policy.alerts, 1):
-        if not any(matches(route.match, group) for group in groups):
-            yield IdleRule(table="alerts", number=number, match=route.match, shadowed=False)
 
 
 def _plan_group(state: GroupState, planned: Policy, live: Policy) -> GroupPlan:
@@ -99,7 +111,7 @@ def _plan_group(state: GroupState, planned: Policy, live: Policy) -> GroupPlan:
     return GroupPlan(
         name=state.name,
         members=tuple(members),
-        rule=rule.match if rule else None,
+        rule=rule.label if rule else None,
         live=PolicyValues.of(live.for_group(state.name), len(members)),
         planned=PolicyValues.of(planned.for_group(state.name), len(members)),
     )

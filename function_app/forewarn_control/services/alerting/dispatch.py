@@ -113,7 +113,7 @@ class Dispatcher:
                 kind=TEST_KIND,
                 opened_at=now,
                 send_at=now,
-                groups={route.match: now},
+                groups={route.label: now},
                 lines=(f"{actor} is testing this route. Nothing is wrong.",),
             )
             ok, message = True, "A test alert was opened and resolved."
@@ -122,4 +122,11 @@ class Dispatcher:
                 send(page, self.settings, resolved=True)
             except Undelivered as error:
                 ok, message = False, str(error)
-            yield RouteTest(number=number, ok=ok, message=message, **route.model_dump())
+            yield RouteTest(
+                number=number,
+                ok=ok,
+                message=message,
+                match=route.label,
+                format=route.format,
+                secret=route.secret,
+            )

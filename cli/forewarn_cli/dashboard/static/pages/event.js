@@ -129,6 +129,7 @@ function factsPanel({ event, notBefore, firstSeen, steps }) {
   const when = (time) => time !== null && [at(time), " ", muted(fromNow(time))];
   const facts = [
     ["First seen", when(firstSeen)],
+    ["Slot expected", event?.expected_at && when(seconds(event.expected_at))],
     ["Last moment", event && when(seconds(event.last_moment))],
     ["NotBefore", event ? when(notBefore) : notBefore !== null && at(notBefore)],
     ["Last step", !event && when(steps.at(-1).time)],

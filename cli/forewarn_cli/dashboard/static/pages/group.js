@@ -2,7 +2,7 @@
 
 import { now, seconds } from "../core/clock.js";
 import { h } from "../core/dom.js";
-import { DAY, HOUR, MINUTE, label, number, relative } from "../core/format.js";
+import { DAY, HOUR, MINUTE, counted, label, number, relative } from "../core/format.js";
 import { href, setParams } from "../core/route.js";
 import { holdButton } from "../parts/actions.js";
 import { eventsPanel, inOrder, isUnderWay, isWaiting } from "../parts/events.js";
@@ -98,13 +98,16 @@ function figures(group) {
   const limits = [
     group.max_unavailable !== null && `at most ${number(group.max_unavailable)} out`,
     group.min_available !== null && `at least ${number(group.min_available)} serving`,
+    group.max_unavailable_zones && `${counted(group.max_unavailable_zones, "zone")} at a time`,
   ];
   const window = seconds(group.next_window);
+  const breaks = seconds(group.breaks_at);
   return stats(
     ["VMs available", number(group.available), `of ${number(group.members)}`],
     ["Budget in use", status.budgetMeter(group), limits.filter(Boolean).join(", ")],
     ["Under way", number(group.events.filter(isUnderWay).length)],
     ["Waiting", number(group.events.filter(isWaiting).length)],
+    breaks !== null && ["A limit breaks", breaks > now() ? relative(breaks) : "Now", "by the forecast"],
     window !== null && ["Next window", window > now() ? relative(window) : "Open"],
     group.joining > 0 && ["Joining", number(group.joining), "not yet healthy"],
     group.observing > 0 && ["Observing", number(group.observing), "never drained"],

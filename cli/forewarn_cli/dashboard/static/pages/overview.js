@@ -43,7 +43,7 @@ function prepare(answer) {
   );
   const concern = (group) =>
     8 * alerted.has(group.name) +
-    4 * status.isOverBudget(group) +
+    4 * (status.isOverBudget(group) || status.willBreak(group)) +
     2 * (status.slotsUsed(group) > 0) +
     (group.events.length > 0);
   const events = inOrder(answer.groups.flatMap((group) => group.events));
@@ -56,8 +56,6 @@ function prepare(answer) {
     next: nextDue(events),
     members: total("members"),
     available: total("available"),
-    overBudget: answer.groups.filter(status.isOverBudget).length,
-    unhealthy: answer.groups.flatMap((group) => group.unavailable).filter(status.isSick).length,
     waiting: events.filter(isWaiting).length,
     underWay: events.filter(isUnderWay).length,
   };
@@ -98,11 +96,10 @@ export function view({ fleet: feed }, params) {
 }
 
 function judge(fleet, isStale) {
-  const { alerts, groups, overBudget, unhealthy } = fleet;
+  const { alerts, groups, doubts } = fleet;
   if (alerts.length)
     return [status.alertTone(alerts[0]), "!", `${counted(alerts.length, "alert")} open`];
-  if (overBudget) return ["warn", "!", `${counted(overBudget, "group")} over budget`];
-  if (unhealthy) return ["warn", "!", `${counted(unhealthy, "VM")} unhealthy`];
+  if (doubts.length) return ["warn", "!", doubts[0]];
   if (isStale || fleet.sweep_is_late) return ["plain", "?", "No alerts at the last check"];
   return groups.length
     ? ["good", "✓", "Nothing is wrong"]
@@ -171,6 +168,7 @@ function notes(group, alertTone) {
   return [
     alertTone && badge(alertTone, "Alert"),
     status.isOverBudget(group) && badge("bad", "Over budget"),
+    status.willBreak(group) && badge("warn", "Limit will break"),
     group.held && badge("warn", "Held"),
     group.observing > 0 && badge("plain", `${number(group.observing)} observing`),
     group.joining > 0 && badge("plain", `${number(group.joining)} joining`),

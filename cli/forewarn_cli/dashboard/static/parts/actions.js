@@ -27,7 +27,8 @@ export function holdButton(group = "") {
     body: [
       h(
         "p",
-        "No Platform event is brought forward while the hold is on. Azure still starts each at its NotBefore.",
+        "Platform events wait while the hold is on, but Azure still starts each at its NotBefore. ",
+        "If that would break a limit, the hold gives way in time for VMs to take turns, and alerts.",
       ),
       field(
         "Group, or a glob such as prod/*",
@@ -35,8 +36,12 @@ export function holdButton(group = "") {
       ),
       field("For", h("select", { name: "for_s", value: 2 * HOUR }, options(holdLengths()))),
       field("Reason", textBox("reason", "", limits().reason_chars, Boolean(group))),
+      option("strict", "Strict. ", "Never give way, though a limit will break."),
     ],
-    act: async (form) => holdOutcome(await post("hold", { ...form, for_s: Number(form.for_s) })),
+    act: async (form) => {
+      const request = { ...form, for_s: Number(form.for_s), strict: "strict" in form };
+      return holdOutcome(await post("hold", request));
+    },
   }));
 }
 
@@ -44,6 +49,7 @@ function holdOutcome({ hold, groups, unstoppable }) {
   const events = unstoppable.map((event) => `${event.type} of ${vmsOf(event)}`);
   return [
     h("p", `Held ${hold.match} until ${moment(seconds(hold.until))} UTC.`),
+    h("p", hold.strict ? "It never gives way." : "It gives way if waiting would break a limit."),
     groups.length
       ? h("p", `It covers ${counted(groups.length, "group")}: ${listed(groups)}.`)
       : banner("warn", "It matches no group now. Check the name."),
@@ -86,16 +92,10 @@ export function approveButton(event, selector) {
         "p",
         `This gives your consent to bring it forward in ${event.group}. It still waits for a slot and for its drain.`,
       ),
-      h("p", "Once Azure has been told, an approval cannot be taken back."),
-      h(
-        "label.force",
-        h("input", { type: "checkbox", name: "force" }),
-        h(
-          "span",
-          h("strong", "Force. "),
-          "Approve at once, drained or not, whatever the budget and holds.",
-        ),
-      ),
+      event.type !== "Maintenance" && [
+        h("p", "Once Azure has been told, an approval cannot be taken back."),
+        option("force", "Force. ", "Approve at once, drained or not, whatever the budget and holds."),
+      ],
     ],
     act: async (form) => {
       const done = await post("approve", { event: event.id, force: "force" in form });
@@ -111,6 +111,11 @@ function offer(selector, text, name, question) {
 
 function field(name, control) {
   return h("label.field", name, control);
+}
+
+function option(name, lead, text) {
+  const box = h("input", { type: "checkbox", name });
+  return h("label.force", box, h("span", h("strong", lead), text));
 }
 
 function textBox(name, value, maxlength, autofocus) {

@@ -8,6 +8,7 @@ import {
   badge,
   empty,
   eventLink,
+  fromNow,
   groupLink,
   muted,
   paged,
@@ -81,7 +82,14 @@ function countdown(event) {
 function reason(event) {
   const place = event.queue_position && muted(` No. ${event.queue_position} in the queue.`);
   const approve = event.awaits_approval && approveButton(event, "button.small");
-  return h("div.with-action", h("span", withCode(event.message), place), approve);
+  return h("div.with-action", h("span", withCode(event.message), place, turn(event)), approve);
+}
+
+function turn({ expected_at, gives_way }) {
+  if (!expected_at) return null;
+  const time = seconds(expected_at);
+  const early = gives_way && ", early so that no limit breaks";
+  return muted(" Slot expected ", time > now() ? fromNow(time) : "now", early, ".");
 }
 
 export function eventsPanel(events, { showGroup }) {

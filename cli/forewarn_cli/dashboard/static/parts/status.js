@@ -23,10 +23,12 @@ const ITEMS_PER_PAGE = 6;
 const WHOLE_FLEET = "*";
 // A larger budget is drawn as one bar.
 const MAX_SLOTS_DRAWN = 10;
+const SICK = ["silent", "late", "unhealthy", "not_ready", "stranded"];
 
 export const slotsUsed = (group) => group.members - group.available;
 export const isOverBudget = (group) => slotsUsed(group) > group.slots;
-export const isSick = (vm) => ["silent", "unhealthy"].includes(vm.cause);
+export const willBreak = (group) => Boolean(group.breaks_at) && !isOverBudget(group);
+export const isSick = (vm) => SICK.includes(vm.cause);
 export const alertTone = (alert) => (alert.severity === "error" ? "bad" : "warn");
 
 export function budgetMeter(group) {
@@ -82,7 +84,13 @@ export function holdsPanel(holds, tools) {
       { key: hold.match },
       h("div.with-action", h("strong.name", hold.match), releaseButton(hold)),
       h("p", hold.reason),
-      h("p.muted", h("bdi", hold.actor), " · ends ", fromNow(seconds(hold.until))),
+      h(
+        "p.muted",
+        h("bdi", hold.actor),
+        " · ends ",
+        fromNow(seconds(hold.until)),
+        hold.strict ? " · strict" : " · may give way",
+      ),
     );
   return panel(
     { title: "Holds", count: holds.length, tools },
