@@ -88,13 +88,16 @@ def test_no_line_is_wider_than_the_terminal_and_no_name_is_cut(cli, world, colum
 
 
 def test_a_wave_is_summed_up_on_a_terminal_and_whole_in_a_pipe(cli, world):
-    world.call_s = 0.001
-    wave = [announce(world, "Reboot", vm) for vm in world.scale_set(1000)]
+    world.call_s, world.peers_call = 0.001, False
+    wave = [announce(world, "Reboot", vm, due_in=400) for vm in world.scale_set(1000)]
     for number in range(1000):
         vm = world.vm(f"lone-{number}")
         vm.sync()
         if number % 2:
             announce(world, "Reboot", vm, due_in=7200)
+    world.now += 30
+    for vm in world.vms:
+        vm.call()
     world.now += 10
     world.sweep()
     screen = cli.out("status", columns=80)
