@@ -28,7 +28,7 @@ def read_time(text: str, option: str, now: float, *, end: bool = False) -> float
         time = now - parse_duration(text)
     except ValueError:
         try:
-            time = _calendar_time(text.strip().upper().removesuffix("UTC").strip(), end).timestamp()
+            time = _calendar_time(text, end).timestamp()
         except (ValueError, OverflowError):
             raise UsageError(
                 f"{option}: {text!r} is not a time; "
@@ -37,7 +37,18 @@ def read_time(text: str, option: str, now: float, *, end: bool = False) -> float
     return min(max(time, 0), MAX_TIME)
 
 
+def read_end(text: str, option: str) -> float:
+    """A time to the second. A day or a month gives the moment that it is over."""
+    try:
+        return min(max(round(_calendar_time(text, end=True).timestamp()), 0), MAX_TIME)
+    except (ValueError, OverflowError):
+        raise UsageError(
+            f"{option}: {text!r} is not a time; write it like 2027-03-10 or 2027-03-10T14:30."
+        ) from None
+
+
 def _calendar_time(text: str, end: bool) -> datetime:
+    text = text.strip().upper().removesuffix("UTC").strip()
     is_month = _MONTH.fullmatch(text)
     start = datetime.fromisoformat(f"{text}-01" if is_month else text)
     start = start if start.tzinfo else start.replace(tzinfo=UTC)

@@ -1,11 +1,19 @@
 """The bodies and queries of the operator's routes."""
 
-from typing import Annotated, Final
+from typing import Annotated, Final, Self
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, Field
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    Field,
+    StringConstraints,
+    model_validator,
+)
 
 from forewarn_contract.arm.ids import ComputeId
 from forewarn_contract.protection import MAX_LEASE_S, Level
+from forewarn_protocol.events import Terms
 from forewarn_protocol.limits import (
     MAX_GROUP_TAG_CHARS,
     MAX_HOLD_DAYS,
@@ -32,8 +40,14 @@ def _protecting(level: Level) -> Level:
     return level
 
 
+def _comparable(terms: Terms) -> Terms:
+    return Terms(type=terms.type, vms=tuple(sorted({name.lower() for name in terms.vms})))
+
+
 Name = Annotated[str, Field(min_length=1, max_length=MAX_FILTER_CHARS, pattern=r"\S")]
 Filter = Annotated[str | None, Field(min_length=1, max_length=MAX_FILTER_CHARS)]
+# Why a person stepped in, for history.
+Why = Annotated[str, StringConstraints(strip_whitespace=True, max_length=MAX_REASON_CHARS)]
 # A record's `position`.
 Cursor = Annotated[str | None, Field(pattern=r"^0[0-3][0-9]{15}\|[0-9a-f]{1,64}$")]
 # Chosen by the caller, which makes a repeated request harmless.
@@ -44,23 +58,35 @@ Protecting = Annotated[Level, AfterValidator(_protecting)]
 
 class HoldRequest(BaseModel):
     group: Name
-    for_s: float = Field(gt=0, le=MAX_HOLD_S)
+    for_s: float | None = Field(None, gt=0, le=MAX_HOLD_S)
+    until: AwareDatetime | None = None
     reason: str = Field(min_length=1, max_length=MAX_REASON_CHARS)
     strict: bool = False
+
+    @model_validator(mode="after")
+    def _has_one_end(self) -> Self:
+        if (self.for_s is None) == (self.until is None):
+            raise ValueError("give either for_s or until")
+        return self
 
 
 class ReleaseRequest(BaseModel):
     group: Name
+    reason: Why = ""
 
 
 class ApproveRequest(BaseModel):
     event: Name
     force: bool = False
+    reason: Why = ""
+    # As the operator was shown them. If the event now differs, nothing is approved.
+    terms: Annotated[Terms, AfterValidator(_comparable)] | None = None
 
 
 class VmRequest(BaseModel):
     vm: Name
     group: Name | None = None
+    reason: Why = ""
 
 
 class ForgetRequest(VmRequest):

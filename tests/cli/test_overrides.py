@@ -1,4 +1,7 @@
+from datetime import UTC, datetime, timedelta
+
 import pytest
+import requests
 
 from tests.rigs.http.cli import flat
 from tests.rigs.plane.stories import announce
@@ -72,6 +75,13 @@ def test_release_tells_of_a_wider_hold_that_stays(cli, world):
         (["hold", "g", "--for", "1h", "--reason", "r" * 501], "500"),
         (["hold", "g", "--for", "1h"], "--reason"),
         (["hold", "", "--for", "1h", "--reason", "r"], "group"),
+        (["hold", "g", "--reason", "r"], "either --for or --until"),
+        (["hold", "g", "--for", "1h", "--until", "2027-03", "--reason", "r"], "either --for"),
+        (["hold", "g", "--for", "13w", "--reason", "r"], "use a blackout"),
+        (["hold", "g", "--until", "2099-01-01", "--reason", "r"], "use a blackout"),
+        (["hold", "g", "--until", "2020-01-01", "--reason", "r"], "must end in the next 90 days"),
+        (["hold", "g", "--until", "2h", "--reason", "r"], "is not a time"),
+        (["forget", "db", "--force", "--reason", "r" * 501], "500"),
         (["approve"], "Name either an event"),
         (["approve", " ", "--force"], "event"),
         (["approve", "E", "--vm", "db", "--force"], "Name either an event"),
@@ -126,3 +136,57 @@ def test_forget_drops_only_the_vm_that_is_meant(cli, world):
     assert "db has left west" in cli.out("forget", "db", "--group", "West", "--force")
     assert [group.name for group in world.status().groups] == ["east"]
     assert "No VM is called nope" in cli.error("forget", "nope")
+
+
+def test_a_hold_lasts_for_weeks_or_until_a_time(cli, world):
+    world.scale_set(2)
+    day = (datetime.now(UTC) + timedelta(days=3)).replace(hour=0, minute=0, second=0, microsecond=0)
+    for words, ends_at in [
+        (["--for", "2W"], world.now + 14 * 86400),
+        (["--until", f"{day:%Y-%m-%d}"], day.timestamp() + 86400),
+        (["--until", f"{day:%Y-%m-%d} 08:00+02:00"], day.timestamp() + 6 * 3600),
+    ]:
+        cli.out("hold", "prod/web", *words, "--reason", "Sale")
+        assert world.status().holds[0].until == pytest.approx(ends_at, abs=0.01)
+
+
+def test_history_says_why_a_person_stepped_in(cli, world):
+    vms = world.scale_set(5)
+    cli.out("hold", "prod/web", "--for", "1h", "--reason", "Sale")
+    event = announce(world, "Reboot", vms[0], due_in=86400)
+    for step, words in [
+        ("consented", ["approve", event.key]),
+        ("approved", ["approve", event.key, "--force"]),
+        ("consented", ["approve", "--vm", "web_1", "--force"]),
+        ("released", ["release", "prod/web"]),
+        ("left", ["forget", "web_2", "--force"]),
+    ]:
+        world.now += 1
+        cli.out(*words, "--reason", f" CHG {words} ")
+        assert world.history(step=step)[-1].message.endswith(f": CHG {words}")
+
+
+def test_forcing_is_refused_where_no_agent_would_tell_azure(cli, world):
+    watcher, acting = world.scale_set(2)
+    watcher.configure(observe=True)
+    alone = announce(world, "Reboot", watcher)
+    for words in ([alone.key], ["--vm", "web_0"]):
+        assert "only observes on web_0" in cli.error("approve", *words, "--force")
+    assert world.history(step="approved,admitted,consented") == ()
+
+    shared = announce(world, "Redeploy", watcher, acting)
+    cli.out("approve", shared.key, "--force")
+    assert acting.report(shared).approval.forced
+
+
+def test_an_approval_of_other_terms_than_the_events_is_refused(served, cli, world):
+    event = announce(world, "Redeploy", *world.scale_set(2))
+
+    def approve(kind, *vms):
+        body = {"event": event.key, "force": True, "terms": {"type": kind, "vms": vms}}
+        return requests.post(f"{served[1]}/api/v1/approve", json=body, timeout=30)
+
+    for refused in (approve("Reboot", "web_0", "web_1"), approve("Redeploy", "web_0")):
+        assert (refused.status_code, refused.json()["reason"]) == (409, "event_changed")
+    assert world.history(step="approved") == ()
+    assert approve("Redeploy", "WEB_1", "web_0").ok

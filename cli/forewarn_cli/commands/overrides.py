@@ -1,5 +1,6 @@
 """`forewarn hold`, `release`, `approve` and `forget`."""
 
+import time
 from typing import Annotated
 
 import typer
@@ -8,7 +9,8 @@ from forewarn_cli.failures import Failure, UsageError
 from forewarn_cli.options import AsJson, Audience, Url
 from forewarn_cli.output import one_line, print_json, stdout
 from forewarn_cli.screens.screen import Screen
-from forewarn_cli.times import read_duration
+from forewarn_cli.times import read_duration, read_end
+from forewarn_protocol.clock import iso_time
 from forewarn_protocol.limits import MAX_HOLD_DAYS
 
 Groups = Annotated[
@@ -20,14 +22,20 @@ GroupOfVm = Annotated[
         "--group", "-g", metavar="NAME", help="The VM's group, if its name is not unique."
     ),
 ]
+Why = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for history.")]
 
 
 def hold(
     group: Groups,
-    duration: Annotated[
-        str, typer.Option("--for", metavar="DURATION", help="How long, such as 30m, 2h or 7d.")
-    ],
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for whoever finds it.")],
+    duration: Annotated[
+        str | None,
+        typer.Option("--for", metavar="DURATION", help="How long, such as 30m, 2h, 3d or 2w."),
+    ] = None,
+    until: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Or until when, in UTC. A day lasts to its end."),
+    ] = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Never give way, though a limit will break.")
     ] = False,
@@ -42,6 +50,7 @@ def hold(
 
     Examples:
       forewarn hold prod/web --for 2h --reason "Release 4.2 is going out"
+      forewarn hold 'shop/*' --until 2027-01-04T08:00 --reason "Holiday sale"
       forewarn hold '*' --for 30m --reason "Incident 1234" --strict
     """
     from forewarn_cli.client.control import ControlClient, parsed
@@ -50,12 +59,19 @@ def hold(
     from forewarn_contract.answers import HoldPlaced
     from forewarn_contract.requests import MAX_HOLD_S
 
-    for_s = read_duration(duration, "--for")
+    end: dict[str, float | str]
+    if duration is not None and until is None:
+        end = {"for_s": (for_s := read_duration(duration, "--for"))}
+    elif until is not None and duration is None:
+        ends_at = read_end(until, "--until")
+        end, for_s = {"until": iso_time(ends_at)}, ends_at - time.time()
+    else:
+        raise UsageError("Say when the hold ends, with either --for or --until.")
     if for_s > MAX_HOLD_S:
-        raise UsageError(f"--for may be {MAX_HOLD_DAYS}d at most. For longer, use a blackout.")
+        raise UsageError(f"A hold may last {MAX_HOLD_DAYS}d at most. For longer, use a blackout.")
     if not reason.strip():
         raise UsageError("--reason is empty. Say why, for whoever finds the hold.")
-    request = {"group": group, "for_s": for_s, "reason": reason.strip(), "strict": strict}
+    request = {"group": group, **end, "reason": reason.strip(), "strict": strict}
     document = ControlClient(url, audience).post("hold", request)
     placed = parsed(HoldPlaced, document)
     if not placed.groups:
@@ -73,7 +89,11 @@ def hold(
 
 
 def release(
-    group: Groups, as_json: AsJson = False, url: Url = None, audience: Audience = None
+    group: Groups,
+    reason: Why = "",
+    as_json: AsJson = False,
+    url: Url = None,
+    audience: Audience = None,
 ) -> None:
     """Lift a hold, or all those that a glob covers.
 
@@ -85,7 +105,7 @@ def release(
     from forewarn_contract.answers import HoldView, Status
 
     client = ControlClient(url, audience)
-    document = client.post("release", {"group": group})
+    document = client.post("release", {"group": group, "reason": reason})
     if as_json:
         print_json(document)
         return
@@ -108,6 +128,7 @@ def approve(
         typer.Option(metavar="NAME", help="Have a neighbour approve for this hung VM."),
     ] = None,
     group: GroupOfVm = None,
+    reason: Why = "",
     as_json: AsJson = False,
     url: Url = None,
     audience: Audience = None,
@@ -118,7 +139,7 @@ def approve(
 
     Examples:
       forewarn approve 3F2A9C1E
-      forewarn approve 3F2A9C1E --force
+      forewarn approve 3F2A9C1E --force --reason "CHG-1234"
       forewarn approve --vm web_3 --force
     """
     from forewarn_cli.client.control import ControlClient
@@ -130,14 +151,15 @@ def approve(
     if event is not None:
         if group is not None:
             raise UsageError("--group goes only with --vm. An event's id is enough by itself.")
-        request = {"event": event.strip(), "force": force}
+        request = {"event": event.strip(), "force": force, "reason": reason}
         _report(ControlClient(url, audience).post("approve", request), as_json)
         return
     if not force:
         raise UsageError(
             "--vm approves with no drain, and cannot be undone. Add --force to mean it."
         )
-    _report(ControlClient(url, audience).post("approve-vm", {"vm": vm, "group": group}), as_json)
+    request = {"vm": vm, "group": group, "reason": reason}
+    _report(ControlClient(url, audience).post("approve-vm", request), as_json)
 
 
 def forget(
@@ -146,6 +168,7 @@ def forget(
         bool, typer.Option("--force", help="Drop it though its agent still calls.")
     ] = False,
     group: GroupOfVm = None,
+    reason: Why = "",
     as_json: AsJson = False,
     url: Url = None,
     audience: Audience = None,
@@ -160,7 +183,7 @@ def forget(
     """
     from forewarn_cli.client.control import ControlClient
 
-    request = {"vm": vm, "group": group, "force": force}
+    request = {"vm": vm, "group": group, "force": force, "reason": reason}
     _report(ControlClient(url, audience).post("forget", request), as_json)
 
 

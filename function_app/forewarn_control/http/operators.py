@@ -104,24 +104,34 @@ def apply(
 def hold(
     plane: Plane, caller: Operator, body: Annotated[HoldRequest, json_body(HoldRequest)]
 ) -> HoldPlaced:
-    return hold_effect(
+    until = body.until.timestamp() if body.until else None
+    placed = place_hold(
         plane,
-        place_hold(plane, body.group, body.for_s, body.reason, caller.name, strict=body.strict),
+        body.group,
+        body.for_s or 0,
+        body.reason,
+        caller.name,
+        strict=body.strict,
+        until=until,
     )
+    return hold_effect(plane, placed)
 
 
 @router.post("/release", openapi_extra=takes(ReleaseRequest))
 def release(
     plane: Plane, caller: Operator, body: Annotated[ReleaseRequest, json_body(ReleaseRequest)]
 ) -> list[HoldView]:
-    return [HoldView(**vars(each)) for each in release_holds(plane, body.group, caller.name)]
+    released = release_holds(plane, body.group, caller.name, body.reason)
+    return [HoldView(**vars(each)) for each in released]
 
 
 @router.post("/approve", openapi_extra=takes(ApproveRequest))
 def approve(
     plane: Plane, caller: Operator, body: Annotated[ApproveRequest, json_body(ApproveRequest)]
 ) -> Done:
-    return approve_event(plane, body.event, caller.name, force=body.force)
+    return approve_event(
+        plane, body.event, caller.name, force=body.force, reason=body.reason, terms=body.terms
+    )
 
 
 @router.post("/approve-vm", openapi_extra=takes(VmRequest))
@@ -129,14 +139,14 @@ def approve_vm(
     plane: Plane, caller: Operator, body: Annotated[VmRequest, json_body(VmRequest)]
 ) -> Done:
     """Always forced: a neighbour approves for a hung VM."""
-    return approve_for_vm(plane, body.vm, body.group, caller.name)
+    return approve_for_vm(plane, body.vm, body.group, caller.name, body.reason)
 
 
 @router.post("/forget", openapi_extra=takes(ForgetRequest))
 def forget(
     plane: Plane, caller: Operator, body: Annotated[ForgetRequest, json_body(ForgetRequest)]
 ) -> Done:
-    return forget_vm(plane, body.vm, body.group, caller.name, force=body.force)
+    return forget_vm(plane, body.vm, body.group, caller.name, force=body.force, reason=body.reason)
 
 
 @router.post("/alerts/test")

@@ -6,7 +6,8 @@ from typing import Final
 from forewarn_contract.policy.document import matches
 from forewarn_contract.reasons import Reason, Verdict
 from forewarn_contract.records import CONTROL_PLANE, Record
-from forewarn_contract.refusals import Clash, NotFound
+from forewarn_contract.refusals import BadInput, Clash, NotFound
+from forewarn_contract.requests import MAX_HOLD_S
 from forewarn_contract.wording import listed, with_reason
 from forewarn_control.core.state import GroupState, Hold
 from forewarn_control.services.passes import run_pass
@@ -15,6 +16,7 @@ from forewarn_control.storage.model import Conflict, Delete, Expect, Put, Write
 from forewarn_control.storage.rows.fleet import FLEET, HOLD, Fleet, hold_key, load_fleet
 from forewarn_control.storage.rows.groups import groups_matching
 from forewarn_protocol.clock import iso_time
+from forewarn_protocol.limits import MAX_HOLD_DAYS
 from forewarn_protocol.steps import Step
 
 # Every pass reads them all.
@@ -22,16 +24,26 @@ MAX_HOLDS: Final = 100
 
 
 def place_hold(
-    plane: ControlPlane, match: str, for_s: float, reason: str, actor: str, *, strict: bool = False
+    plane: ControlPlane,
+    match: str,
+    for_s: float,
+    reason: str,
+    actor: str,
+    *,
+    strict: bool = False,
+    until: float | None = None,
 ) -> Hold:
-    """A hold with the same `match` is replaced."""
+    """It ends at `until`, or else after `for_s`. A hold with the same `match` is replaced."""
     now = plane.clock()
+    if until is not None and not now < until <= now + MAX_HOLD_S:
+        message = f"A hold must end in the next {MAX_HOLD_DAYS} days. It is now {iso_time(now)}."
+        raise BadInput("bad_time", message)
     hold = Hold(
         match=match.strip().lower(),
         reason=reason,
         actor=actor,
         at=now,
-        until=now + for_s,
+        until=until or now + for_s,
         strict=strict,
     )
     key, data = hold_key(hold.match), HOLD.encode(hold)
