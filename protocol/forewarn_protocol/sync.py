@@ -92,6 +92,7 @@ class AgentFacts(Message):
     hooks: tuple[str, ...] = field(default=(), metadata={"max_length": 16})
     traffic: TrafficFacts | None = None
     protocol: int = field(default=1, metadata=COUNT)
+    driver: str = field(default="", metadata=OPTIONAL_NAME)
 
     @property
     def can_drain(self) -> bool:

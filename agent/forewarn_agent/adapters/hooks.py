@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Final
 
 from forewarn_agent.config.loading import Command
+from forewarn_agent.config.workload import is_driver
 from forewarn_agent.lifecycle import Hook, HookFinished, RunHook
 from forewarn_agent.system import system
 
@@ -35,6 +36,9 @@ def program_of(command: Command) -> Path | None:
 
 def trust_problem(command: Command, program: Path) -> str:
     """Whether another user could choose what the hook does, through its program or its script."""
+    if is_driver(command):
+        # Whoever could change a driver could as well change the agent.
+        return ""
     files = [program]
     if isinstance(command, list) and _INTERPRETER.fullmatch(program.name):
         files += islice(filter(_is_file_named_in_full, map(Path, _up_to_code(command[1:]))), 1)

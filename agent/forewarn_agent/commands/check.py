@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
@@ -16,6 +17,7 @@ from forewarn_agent.adapters.imds import FIRST_REPLY_TIMEOUT_S, Imds
 from forewarn_agent.adapters.state_dir import StateDir
 from forewarn_agent.commands.terminal import say
 from forewarn_agent.config.loading import Command, Config, TrafficConfig
+from forewarn_agent.config.workload import Workload, is_driver
 from forewarn_agent.errors import CallFailed, ConfigError
 from forewarn_agent.lifecycle import FeedError, Hook, RunHook, parse_feed
 from forewarn_agent.lifecycle.hooks import timeout_of
@@ -28,6 +30,7 @@ T = TypeVar("T")
 # The running agent shares IMDS's rate limit, so one 429 proves nothing.
 THROTTLED_ATTEMPTS: Final = 3
 MAX_OUTPUT_CHARS: Final = 200
+MAX_DRIVER_CHARS: Final = 1000
 
 _ONE_WAY: Final = (
     "With no recover, health or ready hook, only a boot undoes drain. So drain is not run for a "
@@ -81,7 +84,11 @@ def check(config: Config, *, offline: bool, as_json: bool) -> int:
 def _findings(config: Config, offline: bool) -> Iterator[Finding]:
     yield Finding("config", True, f"{config.file} and its drop-ins are valid.")
     yield _check_state_dir(config)
+    if config.workload:
+        yield _check_driver(config, config.workload, offline)
     for hook, command in config.hooks.items():
+        if is_driver(command):
+            continue
         finding = _inspect_hook(hook, command)
         only_looks = hook in CHECK_HOOKS
         yield _try_hook(config, hook) if finding.ok and only_looks and not offline else finding
@@ -118,6 +125,21 @@ def _check_state_dir(config: Config) -> Finding:
 def _failed_with_remedy(name: str, sentences: str) -> Finding:
     problem, _, remedy = sentences.rpartition(". ")
     return Finding(name, False, f"{problem}.", remedy)
+
+
+def _check_driver(config: Config, workload: Workload, offline: bool) -> Finding:
+    supplied = ", ".join(hook for hook, command in config.hooks.items() if is_driver(command))
+    role = f"{workload.driver} supplies {supplied or 'no hook'}."
+    if offline:
+        return Finding("driver", True, f"{role} It was not run.")
+    # Each of its calls has a time limit of its own.
+    done = subprocess.run(
+        workload.command("check"), capture_output=True, text=True, errors="replace"
+    )
+    if done.returncode:
+        remedy = "Start the workload, or correct [workload]."
+        return Finding("driver", False, f"{role} {done.stderr.strip()[-MAX_DRIVER_CHARS:]}", remedy)
+    return Finding("driver", True, f"{role} {done.stdout.removeprefix('forewarn:').strip()}")
 
 
 def _inspect_hook(hook: str, command: Command) -> Finding:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
+from forewarn_agent.config.workload import DRIVERS, driver_named
 from forewarn_agent.lifecycle import Hook
 from forewarn_protocol.hosts import is_loopback
 
@@ -71,6 +72,21 @@ def _is_address(value: object) -> bool:
         return False
 
 
+def _is_port(value: object) -> bool:
+    return type(value) is int and 0 < value < 2**16
+
+
+def _is_name(value: object) -> bool:
+    """Never an option, a pattern or a list, whichever program it is given to."""
+    return isinstance(value, str) and re.fullmatch(r"\w[-\w.:@\\]*", value) is not None
+
+
+def _list_of(allowed: str, accepts: Callable[[object], bool]) -> Rule:
+    return Rule(
+        allowed, lambda value: isinstance(value, list) and value and all(map(accepts, value))
+    )
+
+
 def _seconds(least: float, most: float) -> Rule:
     return Rule(
         f"a number of seconds from {least:g} to {most:.0f}",
@@ -84,6 +100,7 @@ _COMMAND: Final = Rule(
     '"app"], never a shell string',
     _is_command,
 )
+_WORKLOAD_URL: Final = Rule("a URL with no query and no password, which goes in a file", _url)
 _INTERVAL: Final = _seconds(0.0001, DAY_S)
 
 # By table. The top level is "".
@@ -101,11 +118,24 @@ RULES: Final[dict[str, dict[str, Rule]]] = {
     "hooks": dict.fromkeys(Hook.ALL, _COMMAND),
     "traffic": {
         "flag_file": _PATH,
-        "probe_port": Rule(
-            "a port from 1 to 65535", lambda value: type(value) is int and 0 < value < 2**16
-        ),
+        "probe_port": Rule("a port from 1 to 65535", _is_port),
         "probe_bind": Rule("an IP address such as 0.0.0.0", _is_address),
         "wait_s": _seconds(0, DAY_S),
+    },
+    "workload": {
+        "driver": Rule(", ".join(DRIVERS), driver_named),
+        "url": _WORKLOAD_URL,
+        "sentinel_url": _WORKLOAD_URL,
+        "user": Rule("a user's name", lambda v: isinstance(v, str) and v and v.isprintable()),
+        "password_file": _PATH,
+        "sentinel_password_file": _PATH,
+        "ca_file": _PATH,
+        "cert_file": _PATH,
+        "key_file": _PATH,
+        "ports": _list_of("a list of ports, such as [80, 443]", _is_port),
+        "limit_s": _seconds(0, DAY_S),
+        "units": _list_of('a list of units, such as ["worker.service"]', _is_name),
+        "node": Rule("the name of one node", _is_name),
     },
     "testing": {
         "boot_id_file": _PATH,

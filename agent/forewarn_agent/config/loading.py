@@ -2,15 +2,16 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Final
 
 import tomli
 
 from forewarn_agent.config.keys import RULES
+from forewarn_agent.config.workload import Workload, build_workload
 from forewarn_agent.errors import ConfigError
-from forewarn_agent.lifecycle import Settings, Timings
+from forewarn_agent.lifecycle import Hook, Settings, Timings
 from forewarn_agent.system import system
 from forewarn_protocol import __version__
 from forewarn_protocol.sync import AgentFacts, TrafficFacts
@@ -44,6 +45,7 @@ class Config:
     observe: bool = False
     hooks: Mapping[str, Command] = field(default_factory=dict)
     traffic: TrafficConfig | None = None
+    workload: Workload | None = None
     timings: Timings = field(default_factory=Timings)
     boot_id_file: Path | None = None
     poll_s: float | None = None
@@ -63,6 +65,7 @@ class Config:
             observe=self.observe,
             hooks=tuple(sorted(self.hooks)),
             traffic=traffic,
+            driver=self.workload.driver if self.workload else "",
         )
         return Settings(facts, self.timings)
 
@@ -143,14 +146,14 @@ def _check(file: Path, table: str, key: str, value: object) -> None:
     rules = RULES[table]
     name = json.dumps(f"{table}.{key}" if table else key)
     if key not in rules:
-        allowed = [*rules] if table else [*rules, "[hooks]", "[traffic]"]
+        allowed = [*rules] if table else [*rules, "[workload]", "[hooks]", "[traffic]"]
         home = next((each for each in RULES if key in RULES[each]), None)
         place = f"in [{home}]" if home else "above the first table"
         hint = "" if home is None else f" That key belongs {place}."
         raise ConfigError(f"{file}: unknown key {name}. Allowed: {', '.join(allowed)}.{hint}")
     if not rules[key].accepts(value):
-        # A URL may hold a password.
-        shown = "that" if key.endswith("_url") else json.dumps(value, default=str)
+        # A URL may hold a password, and one may be typed in place of its file.
+        shown = "that" if key.endswith(("url", "password_file")) else json.dumps(value, default=str)
         raise ConfigError(
             f"{file}: {name} cannot be {shown[:MAX_QUOTED_CHARS]}. Allowed: {rules[key].allowed}."
         )
@@ -163,7 +166,19 @@ def _build(file: Path, tables: Tables) -> Config:
     if traffic and not (traffic.flag_file or traffic.probe_port):
         raise ConfigError(f"{file}: [traffic] needs flag_file or probe_port, or both.")
     hooks = tables.get("hooks", {})
-    return Config(file=file, hooks=hooks, traffic=traffic, timings=Timings(**timings), **values)
+    config = Config(file=file, hooks=hooks, traffic=traffic, timings=Timings(**timings), **values)
+    return _with_workload(config, tables["workload"]) if "workload" in tables else config
+
+
+def _with_workload(config: Config, table: dict[str, Any]) -> Config:
+    workload = build_workload(config.file, table, config.timings.hook_timeout_s)
+    if workload.driver == "web" and not config.traffic:
+        raise ConfigError(
+            f"{config.file}: the web driver needs [traffic], or new connections would keep coming. "
+            "Add flag_file or probe_port there, and have the load balancer probe it."
+        )
+    supplied = {hook: workload.command(hook) for hook in workload.hooks if hook in Hook.ALL}
+    return replace(config, workload=workload, hooks={**supplied, **config.hooks})
 
 
 def _with_paths(values: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,78 @@
+"""What every driver is built on.
+
+A hook is a method. It returns a sentence for history, or nothing, and fails by raising `Failed`.
+"""
+
+import subprocess
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Final, TypeVar
+
+from forewarn_agent.workloads.occasion import Occasion
+
+T = TypeVar("T")
+
+POLL_S: Final = 0.2
+COMMAND_TIMEOUT_S: Final = 30
+MAX_QUOTED_CHARS: Final = 200
+MAX_LISTED: Final = 5
+# Kept back from `hook_timeout_s`, so that a driver says what it waited for before it is killed.
+LAST_WORDS_SHARE: Final = 0.05
+
+
+class Failed(Exception):
+    """The message is a sentence for the operator, and holds no secret."""
+
+
+class Driver:
+    def __init__(self, settings: Mapping[str, Any], occasion: Occasion) -> None:
+        self.settings = settings
+        self.occasion = occasion
+        self.patience_s: float = settings["hook_timeout_s"] * (1 - LAST_WORDS_SHARE)
+
+
+def wait_for(attempt: Callable[[], T], limit_s: float, every_s: float = POLL_S) -> T:
+    """Repeats `attempt` until it does not fail. Past the limit, its failure is the caller's."""
+    deadline = time.monotonic() + limit_s
+    while True:
+        try:
+            return attempt()
+        except Failed:
+            if (left_s := deadline - time.monotonic()) <= 0:
+                raise
+            time.sleep(min(every_s, left_s))
+
+
+def require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise Failed(otherwise)
+
+
+def run(*command: str, given: str = "", timeout_s: float = COMMAND_TIMEOUT_S) -> str:
+    """A program's output."""
+    try:
+        done = subprocess.run(
+            command,
+            input=given,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=timeout_s,
+        )
+    except OSError as error:
+        raise Failed(f"{command[0]} cannot be run: {error.strerror}.") from None
+    except subprocess.TimeoutExpired:
+        raise Failed(f"{command[0]} did not end within {timeout_s:g} s.") from None
+    said = quoted(done.stderr or done.stdout)
+    require(done.returncode == 0, f"{command[0]} exited with status {done.returncode}: {said}")
+    return done.stdout
+
+
+def quoted(text: str) -> str:
+    return " ".join(text.split())[:MAX_QUOTED_CHARS]
+
+
+def listed(names: Iterable[str]) -> str:
+    ordered = sorted(names)
+    more = f" and {len(ordered) - MAX_LISTED} more" if len(ordered) > MAX_LISTED else ""
+    return ", ".join(ordered[:MAX_LISTED]) + more

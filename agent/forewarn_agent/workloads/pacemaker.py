@@ -1,0 +1,181 @@
+"""A Pacemaker node. Standby moves its resources, and leaves it voting in Corosync.
+
+Pacemaker reads `standby` in any letter case, and its tools write "on" or "true". So the spelling
+is the mark, and a standby that a person sets, before or after, is theirs.
+"""
+
+from contextlib import suppress
+from functools import cached_property
+from typing import Final
+from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
+
+from forewarn_agent.workloads.base import Driver, Failed, listed, require, run, wait_for
+
+DRAINED: Final = "YES"
+BRACED: Final = "Yes"
+JOIN_S: Final = 120
+SETTLE_S: Final = 30
+POLL_S: Final = 0.5
+_TRUE: Final = ("on", "true", "yes", "y", "1")
+_PROMOTED: Final = ("Promoted", "Master")
+
+
+class Pacemaker(Driver):
+    def drain(self) -> str:
+        return self._stand_by(DRAINED)
+
+    def recover(self) -> str:
+        return self._lift(DRAINED)
+
+    def brace(self) -> str:
+        shown = run("corosync-cmapctl", "-g", "runtime.config.totem.token")
+        token_s = int(shown.split()[-1]) / 1000
+        if self.occasion.duration_s < token_s:
+            return f"Stays as it is: Corosync waits {token_s:g} s for a node."
+        return self._stand_by(BRACED)
+
+    def unbrace(self) -> str:
+        return self._lift(BRACED)
+
+    def leader(self) -> None:
+        """The node with the first promoted resource, or else with the first that runs only once."""
+        work = _work(_status())
+        first = min(work, key=lambda name: not name.endswith(" (promoted)"), default="")
+        require(self._node in work.get(first, ()), "This node does not lead.")
+
+    def health(self) -> None:
+        require(self._own(_status()).get("online") == "true", f"{self._node} is not online.")
+
+    def ready(self) -> None:
+        self.health()
+        require(run("crm_node", "--quorum").strip() == "1", "The cluster has no quorum.")
+        is_back = not {DRAINED, BRACED} & set(self._standby().values())
+        require(is_back, f"{self._node} is still in Forewarn's standby.")
+        _settle(SETTLE_S)
+
+    def check(self) -> str:
+        self.ready()
+        self._rehearse()
+        return f"{self._node} is online, and all that it runs could move."
+
+    def _stand_by(self, mark: str) -> str:
+        # With no time left, an orderly stop is better than a power cut.
+        is_late = self.occasion.is_forced or self.occasion.type in ("Preempt", "Shutdown")
+        if mark == BRACED or not is_late:
+            self._rehearse()
+        moving = [name for name, nodes in _work(_status()).items() if self._node in nodes]
+        values = self._standby()
+        # A drain takes over a brace's standby, so that `unbrace` leaves it.
+        free = [each for each, value in values.items() if not _is_on(value) or value == BRACED]
+        if _is_on(values.get("reboot", "")) and "reboot" not in free and values["reboot"] != mark:
+            free = []
+        for lifetime in free:
+            self._write(lifetime, f"--update={mark}")
+        wait_for(self._require_empty, self.patience_s, POLL_S)
+        _settle(self.patience_s)
+        work = _work(_status())
+        if stranded := [name for name in moving if not work.get(name)]:
+            if not is_late:
+                self._lift(mark)
+            raise Failed(f"No other node started {listed(stranded)}.")
+        whose = "standby" if mark in self._standby().values() else "a standby that it did not set"
+        moves = listed(f"{name} to {listed(work[name])}" for name in moving)
+        return f"Nothing runs on {self._node}, which is in {whose}." + f" Moved {moves}." * bool(
+            moves
+        )
+
+    def _lift(self, mark: str) -> str:
+        wait_for(self.health, min(JOIN_S, self.patience_s), POLL_S)
+        ours = [lifetime for lifetime, value in self._standby().items() if value == mark]
+        for lifetime in ours:
+            # A transient value was only ever written over one that said off.
+            self._write(lifetime, "--update=off" if lifetime == "reboot" else "--delete")
+        stands = f"{self._node} is still in standby."
+        wait_for(lambda: require(mark not in self._standby().values(), stands), SETTLE_S, POLL_S)
+        return f"Took {self._node} out of standby." if ours else "Left standby as it was."
+
+    def _rehearse(self) -> None:
+        """Asks the scheduler what a standby would do, so that none stops a service."""
+        cib = fromstring(run("cibadmin", "--query"))
+        for holder in self._holders(cib).values():
+            for pair in holder.iterfind(".//nvpair[@name='standby']"):
+                pair.set("value", "on")
+        values = SubElement(self._holders(cib)["forever"], "instance_attributes", id="rehearsal")
+        SubElement(values, "nvpair", id="rehearsal-standby", name="standby", value="on")
+        command = ("crm_simulate", "--xml-pipe", "--simulate", "--output-as=xml")
+        outcome = fromstring(run(*command, given=tostring(cib, encoding="unicode")))
+        after = _work(outcome.find("revised_cluster_status") or outcome)
+        here = (name for name, nodes in _work(_status()).items() if self._node in nodes)
+        stuck = [name for name in here if not after.get(name, set()) - {self._node}]
+        require(not stuck, f"Standby would not move {listed(stuck)} to another node.")
+
+    def _require_empty(self) -> None:
+        resources = _status().iterfind("resources//resource")
+        left = {each.attrib["id"] for each in resources if self._node in _nodes(each)}
+        require(not left, f"{listed(left)} still run on {self._node}.")
+
+    def _standby(self) -> dict[str, str]:
+        """By lifetime. A transient value, where there is one, overrides the lasting one."""
+        values = {"forever": ""}
+        for lifetime, holder in self._holders(fromstring(run("cibadmin", "--query"))).items():
+            for pair in holder.iterfind(".//nvpair[@name='standby']"):
+                values[lifetime] = pair.get("value", "")
+        return values
+
+    def _holders(self, cib: Element) -> dict[str, Element]:
+        places = {"forever": "configuration/nodes/node", "reboot": "status/node_state"}
+        found = {
+            lifetime: each
+            for lifetime, path in places.items()
+            for each in cib.iterfind(path)
+            if each.get("uname") == self._node
+        }
+        require("forever" in found, f"The cluster does not know {self._node}.")
+        return found
+
+    def _write(self, lifetime: str, change: str) -> None:
+        where = (f"--node={self._node}", f"--lifetime={lifetime}")
+        run("crm_attribute", *where, "--name=standby", change)
+
+    def _own(self, status: Element) -> dict[str, str]:
+        nodes = status.iterfind("nodes/node")
+        return next((each.attrib for each in nodes if each.get("name") == self._node), {})
+
+    @cached_property
+    def _node(self) -> str:
+        return run("crm_node", "--name").strip()
+
+
+def _status() -> Element:
+    return fromstring(run("crm_mon", "--output-as=xml", "--inactive"))
+
+
+def _settle(limit_s: float) -> None:
+    with suppress(Failed):
+        run("crm_resource", "--wait", f"--timeout={limit_s:.0f}s", timeout_s=limit_s + 1)
+        return
+    raise Failed(f"The cluster has not settled within {limit_s:.0f} s.")
+
+
+def _work(status: Element) -> dict[str, set[str]]:
+    """Where each resource runs that must move: not a fence device, nor a clone's plain copy."""
+    copies = set(status.iterfind("resources//clone//resource"))
+    work: dict[str, set[str]] = {}
+    for each in status.iterfind("resources//resource"):
+        is_promoted = each.get("role") in _PROMOTED
+        is_single = each not in copies and not each.get("resource_agent", "").startswith("stonith")
+        if (is_promoted or is_single) and _nodes(each):
+            name = each.attrib["id"].partition(":")[0] + " (promoted)" * is_promoted
+            work.setdefault(name, set()).update(_nodes(each))
+    return work
+
+
+def _nodes(resource: Element) -> set[str]:
+    return {node.attrib["name"] for node in resource.iterfind("node")}
+
+
+def _is_on(value: str) -> bool:
+    return value.lower() in _TRUE
+
+
+DRIVER: Final = Pacemaker

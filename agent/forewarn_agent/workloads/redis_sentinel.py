@@ -1,0 +1,229 @@
+"""A Redis server, and a Sentinel that watches it.
+
+Sentinel's own failover leaves the old master taking writes, which are then thrown away. So writes
+are paused until the replicas have them all, and the old master is a replica before they go on.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from typing import Final
+from urllib.parse import urlsplit
+
+from forewarn_agent.workloads.base import Driver, Failed, listed, require, wait_for
+from forewarn_agent.workloads.resp import Redis
+
+# Added to a replica's priority, so that Sentinel prefers any other. The sum is its own mark.
+LAST_RESORT: Final = 1_000_000
+MAX_LAG_BYTES: Final = 1024 * 1024
+# Sentinel reads each server's id and priority every ten seconds.
+STEER_S: Final = 12
+CATCH_UP_S: Final = 2
+FAILOVER_S: Final = 20
+# Sentinels tell each other every two seconds.
+SPREAD_S: Final = 3
+# It outlasts those three, and ends by itself if the driver is killed.
+PAUSE_S: Final = 30
+QUICK_POLL_S: Final = 0.02
+
+Table = dict[str, str]
+
+
+class RedisSentinel(Driver):
+    def drain(self) -> str:
+        done = self._step_down(bracing=False)
+        _put_last(self._local)
+        return done
+
+    def recover(self) -> str:
+        wait_for(self.health, FAILOVER_S)
+        restored = _restore(self._local)
+        return "Restored this replica's priority." if restored else "There was nothing to undo."
+
+    def brace(self) -> str:
+        return self._step_down(bracing=True)
+
+    def leader(self) -> None:
+        require(self._local.info()["role"] == "master", "This server is not the master.")
+
+    def health(self) -> None:
+        self._local("PING")
+
+    def ready(self) -> None:
+        own, master = self._local.info(), self._master()
+        if own["role"] == "master":
+            require(own["run_id"] == master["runid"], "Sentinel names another master.")
+        else:
+            require(own["master_link_status"] == "up", "This replica is not in sync.")
+            lag = _offset(self._peer(master)) - _offset(self._local)
+            require(lag <= MAX_LAG_BYTES, f"This replica is {lag} bytes behind.")
+        self._sentinel("SENTINEL", "CKQUORUM", master["name"])
+
+    def check(self) -> str:
+        self.ready()
+        version = self._local.info()["redis_version"]
+        can_pause = tuple(map(int, version.split(".")[:2])) >= (6, 2)
+        require(can_pause, f"Redis {version} cannot pause writes. That takes 6.2.")
+        replicas = self._replicas(self._master()["name"])
+        for server in (self._local, *map(self._peer, replicas.values())):
+            _priority(server)
+        return f"This server is in sync, and reaches the replicas {listed(replicas)}."
+
+    def _step_down(self, *, bracing: bool) -> str:
+        own = self._local.info()
+        if own["role"] != "master":
+            return "This server is a replica."
+        master = wait_for(self._master, min(STEER_S, self.occasion.seconds_left))
+        require(own["run_id"] == master["runid"], "Sentinel names another master.")
+        name = master["name"]
+        if not self._sentinel("SENTINEL", "REPLICAS", name):
+            return "This server has no replica."
+        self._sentinel("SENTINEL", "CKQUORUM", name)
+        fit = {}
+        for place, replica in self._replicas(name).items():
+            with suppress(Failed):
+                if int(own["master_repl_offset"]) - _offset(self._peer(replica)) <= MAX_LAG_BYTES:
+                    fit[place] = [replica["ip"]]
+        best = self.occasion.successors(fit, bracing=bracing)
+        require(best, "No replica is in sync and free to take over.")
+        with self._steered(name, best):
+            host, port = self._fail_over(name)
+        # The Sentinel that leads the failover may go down with this VM.
+        wait_for(lambda: self._require_finished(name, [host, port]), FAILOVER_S)
+        return f"Failed over to {host}:{port}, with every write."
+
+    @contextmanager
+    def _steered(self, name: str, best: list[str]) -> Iterator[None]:
+        """Sentinel cannot be told whom to promote, only whom to prefer."""
+        with ExitStack() as undo:
+            for place, replica in self._replicas(name).items():
+                with suppress(Failed):
+                    if place not in best and _put_last(self._peer(replica)):
+                        undo.callback(self._restore_peer, replica)
+            limit_s = min(STEER_S, self.occasion.seconds_left / 2)
+            # Any replica that has every write is better than none.
+            with suppress(Failed):
+                wait_for(lambda: require(set(self._favourites(name)) <= set(best), ""), limit_s)
+            yield
+
+    def _restore_peer(self, replica: Table) -> None:
+        # If it is down by now, its own `recover` does this.
+        with suppress(Failed):
+            _restore(self._peer(replica))
+
+    def _fail_over(self, name: str) -> tuple[str, str]:
+        favourites = [(each, self._peer(each)) for each in self._favourites(name).values()]
+
+        def caught_up() -> None:
+            for _, server in favourites:
+                require(_offset(server) >= written, f"{server.place} did not catch up.")
+
+        def promoted() -> Table:
+            found = [each for each, server in favourites if server.info()["role"] == "master"]
+            require(found, "Sentinel promoted no replica that has every write.")
+            return found[0]
+
+        self._local("CLIENT", "PAUSE", PAUSE_S * 1000, "WRITE")
+        try:
+            written = _offset(self._local)
+            wait_for(caught_up, CATCH_UP_S, QUICK_POLL_S)
+            self._sentinel("SENTINEL", "FAILOVER", name)
+            successor = wait_for(promoted, FAILOVER_S, QUICK_POLL_S)
+            self._local("REPLICAOF", successor["ip"], successor["port"])
+            _save(self._local)
+            # Clients ask a Sentinel again when their connection ends.
+            address = [successor["ip"], successor["port"]]
+            with suppress(Failed):
+                wait_for(lambda: self._require_agreement(name, address), SPREAD_S, QUICK_POLL_S)
+            self._local("CLIENT", "KILL", "TYPE", "normal")
+        finally:
+            self._local("CLIENT", "UNPAUSE")
+        return successor["ip"], successor["port"]
+
+    def _require_agreement(self, name: str, address: list[str]) -> None:
+        others = self._sentinel.tables("SENTINEL", "SENTINELS", name)
+        answering = [self._connect("sentinel_url", e) for e in others if e["flags"] == "sentinel"]
+        for sentinel in (self._sentinel, *answering):
+            agrees = sentinel("SENTINEL", "GET-MASTER-ADDR-BY-NAME", name) == address
+            require(agrees, f"The Sentinel at {sentinel.place} still names the old master.")
+
+    def _require_finished(self, name: str, address: list[str]) -> None:
+        """Sentinel's table changes only when the other replicas follow the new master."""
+        masters = self._sentinel.tables("SENTINEL", "MASTERS")
+        has_ended = [name, *address] in ([e["name"], e["ip"], e["port"]] for e in masters)
+        require(has_ended, "Sentinel has not finished the failover.")
+        self._require_agreement(name, address)
+
+    def _master(self) -> Table:
+        """Of the masters that Sentinel watches, the one that this server is or follows."""
+        run_id = self._local.info()["run_id"]
+        for master in self._sentinel.tables("SENTINEL", "MASTERS"):
+            replicas = self._sentinel.tables("SENTINEL", "REPLICAS", master["name"])
+            if any(each["runid"] == run_id for each in (master, *replicas)):
+                return master
+        raise Failed("Sentinel does not know this server.")
+
+    def _replicas(self, name: str) -> dict[str, Table]:
+        """Those that Sentinel could promote."""
+        return {
+            each["name"]: each
+            for each in self._sentinel.tables("SENTINEL", "REPLICAS", name)
+            if each["flags"] == "slave" and each["slave-priority"] != "0"
+        }
+
+    def _favourites(self, name: str) -> dict[str, Table]:
+        replicas = self._replicas(name)
+        first = min((int(each["slave-priority"]) for each in replicas.values()), default=0)
+        return {place: r for place, r in replicas.items() if int(r["slave-priority"]) == first}
+
+    @cached_property
+    def _local(self) -> Redis:
+        return self._connect("url")
+
+    @cached_property
+    def _sentinel(self) -> Redis:
+        return self._connect("sentinel_url")
+
+    def _peer(self, table: Table) -> Redis:
+        return self._connect("url", table)
+
+    def _connect(self, key: str, peer: Table | None = None) -> Redis:
+        url, settings = urlsplit(self.settings[key]), self.settings
+        if key == "sentinel_url" and "sentinel_password_file" in settings:
+            settings = {**settings, "user": "", "password_file": settings["sentinel_password_file"]}
+        usual_port = 6379 if key == "url" else 26379
+        host, port = (peer["ip"], peer["port"]) if peer else (url.hostname, url.port or usual_port)
+        return Redis(str(host), int(port), settings, secure=url.scheme == "rediss")
+
+
+def _offset(server: Redis) -> int:
+    facts = server.info()
+    is_linked = facts["role"] == "master" or facts["master_link_status"] == "up"
+    require(is_linked, f"{server.place} is not in sync.")
+    return int(facts["master_repl_offset"])
+
+
+def _priority(server: Redis) -> int:
+    return int(server("CONFIG", "GET", "replica-priority")[1])
+
+
+def _put_last(server: Redis) -> bool:
+    if is_needed := 0 < (priority := _priority(server)) < LAST_RESORT:
+        server("CONFIG", "SET", "replica-priority", priority + LAST_RESORT)
+    return is_needed
+
+
+def _restore(server: Redis) -> bool:
+    if is_needed := (priority := _priority(server)) > LAST_RESORT:
+        server("CONFIG", "SET", "replica-priority", priority - LAST_RESORT)
+        _save(server)
+    return is_needed
+
+
+def _save(server: Redis) -> None:
+    """As Sentinel does after each change of role. A server may have no file that it can write."""
+    with suppress(Failed):
+        server("CONFIG", "REWRITE")
+
+
+DRIVER: Final = RedisSentinel
