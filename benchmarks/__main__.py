@@ -5,6 +5,7 @@ import os
 import platform
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Final
@@ -23,7 +24,9 @@ MEASURES: Final[dict[str, Callable[[Path], Iterable[Figure]]]] = {
     "load": load.figures,
     "cost": cost.figures,
     "haproxy": real_workloads.haproxy_figures,
-    "etcd": real_workloads.etcd_figures,
+    **{
+        kind.driver: partial(real_workloads.driver_figures, kind) for kind in real_workloads.TARGETS
+    },
 }
 
 

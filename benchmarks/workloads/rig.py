@@ -20,9 +20,9 @@ def install_example(name: str, directory: Path) -> Path:
     return installed
 
 
-def wait_until(condition: Callable[[], object], what: str) -> None:
+def wait_until(condition: Callable[[], object], what: str, every_s: float = 0.1) -> None:
     deadline = time.monotonic() + GIVE_UP_S
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting until {what}")
-        time.sleep(0.1)
+        time.sleep(every_s)

@@ -1,0 +1,1 @@
+"""One real program for each driver."""

@@ -1,0 +1,125 @@
+"""PostgreSQL under Patroni, replicating asynchronously. Its etcd is outside the group."""
+
+import ctypes
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Final
+
+from benchmarks.workloads import rig
+from benchmarks.workloads.cluster import Cluster, Tally, ask
+from benchmarks.workloads.clusters import etcd
+from benchmarks.workloads.hosts import Host, as_user
+
+PORT: Final = 8008
+USER, PASSWORD = "operator", "patroni's own"
+_COMMAND_OK, _TUPLES_OK = 1, 2
+
+
+class Patroni(Cluster):
+    driver = "patroni"
+
+    def install(self) -> None:
+        store = self.outsider()
+        store.boots_with(etcd.member(store, [store]))
+        store.start()
+        (self.directory / "password").write_text(f"{PASSWORD}\n")
+        for host in self.hosts:
+            shutil.chown(host.directory, "postgres")
+            config = host.write("patroni.yml", json.dumps(_config(host, store)))
+            host.boots_with(as_user("postgres", "/usr/bin/patroni", config))
+
+    def settings(self, host: Host) -> dict[str, Any]:
+        password_file = str(self.directory / "password")
+        return {
+            "url": f"http://{host.address}:{PORT}",
+            "user": USER,
+            "password_file": password_file,
+        }
+
+    def is_up(self) -> bool:
+        leader = self.leader()
+        senders = ((leader and ask(leader, PORT, "GET /patroni")) or {}).get("replication", ())
+        return sum(each["state"] == "streaming" for each in senders) == len(self.hosts) - 1
+
+    def prepare(self) -> None:
+        session = self.session()
+        rig.wait_until(
+            lambda: session.run("CREATE TABLE writes (number int)") == [], "it has a table"
+        )
+
+    def leader(self) -> Host | None:
+        return next((h for h in self.hosts if h.is_running and ask(h, PORT, "GET /primary")), None)
+
+    def clients(self) -> list[Callable[[int], bool | None]]:
+        session = self.session()
+        return [lambda number: session.run(f"INSERT INTO writes VALUES ({number})") is not None]
+
+    def harm(self) -> Tally:
+        kept = set(map(int, self.session().run("SELECT number FROM writes") or ()))
+        promotions = ask(self.hosts[0], PORT, "GET /history")
+        return {"lost": len(set(self.acknowledged) - kept), "promotions": len(promotions)}
+
+    def session(self) -> "Session":
+        hosts = ",".join(host.address for host in self.hosts)
+        session = Session(f"host={hosts} user=postgres target_session_attrs=read-write")
+        self.stack.callback(session.close)
+        return session
+
+
+class Session:
+    """libpq, which finds the primary by itself, as an application's would."""
+
+    def __init__(self, place: str) -> None:
+        self._place = f"{place} connect_timeout=2 sslmode=disable gssencmode=disable".encode()
+        self._pq = ctypes.CDLL("libpq.so.5")
+        self._pq.PQconnectdb.restype = self._pq.PQexec.restype = ctypes.c_void_p
+        self._pq.PQgetvalue.restype = ctypes.c_char_p
+        self._link = ctypes.c_void_p()
+
+    def run(self, statement: str) -> list[bytes] | None:
+        """The first column, or None if it failed."""
+        self._link = self._link or ctypes.c_void_p(self._pq.PQconnectdb(self._place))
+        result = ctypes.c_void_p(self._pq.PQexec(self._link, statement.encode()))
+        rows = None
+        if self._pq.PQresultStatus(result) in (_COMMAND_OK, _TUPLES_OK):
+            rows = [self._pq.PQgetvalue(result, n, 0) for n in range(self._pq.PQntuples(result))]
+        else:
+            self.close()
+        self._pq.PQclear(result)
+        return rows
+
+    def close(self) -> None:
+        self._pq.PQfinish(self._link)
+        self._link = ctypes.c_void_p()
+
+
+def _config(host: Host, store: Host) -> dict[str, Any]:
+    api, server = f"{host.address}:{PORT}", f"{host.address}:5432"
+    login = {"username": USER, "password": PASSWORD}
+    return {
+        "scope": "bench",
+        # Neither the VM's name nor the host's, so that only its address gives a member away.
+        "name": f"member{host.index}",
+        "restapi": {"listen": api, "connect_address": api, "authentication": login},
+        "etcd3": {"host": f"{store.address}:{etcd.PORT}"},
+        "bootstrap": {
+            "dcs": {"loop_wait": 2, "postgresql": {"use_pg_rewind": True}},
+            "initdb": ["no-sync", "data-checksums", {"locale": "C"}],
+            "pg_hba": ["host all all 127.0.0.0/8 trust", "host replication all 127.0.0.0/8 trust"],
+        },
+        "postgresql": {
+            "listen": server,
+            "connect_address": server,
+            "data_dir": str(host.directory / "data"),
+            "bin_dir": str(max(Path("/usr/lib/postgresql").glob("*/bin"))),
+            "pgpass": str(host.directory / "pgpass"),
+            "authentication": {
+                "superuser": {"username": "postgres"},
+                "replication": {"username": "replicator"},
+            },
+            "basebackup": ["no-sync", {"checkpoint": "fast"}],
+            "parameters": {"unix_socket_directories": "", "shared_buffers": "16MB"},
+        },
+    }

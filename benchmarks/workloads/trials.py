@@ -1,0 +1,164 @@
+"""A cluster under load while Azure hits it, with real agents and control plane or with none."""
+
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Final, Generic, TypeVar
+
+from benchmarks.workloads import rig
+from benchmarks.workloads.cluster import Cluster, Tally
+from benchmarks.workloads.hosts import Host
+from forewarn_sim.azure.compute import Vm
+from forewarn_sim.fleet import ControlProcess, Fleet, Impact, Machine
+
+C = TypeVar("C", bound=Cluster)
+
+REBOOT_S: Final = 4
+FREEZE_S: Final = 9
+# Time to brace in. It is less than `drain_lead_s`, so the agent braces at once.
+FREEZE_NOTICE_S: Final = 25
+# With nobody to approve them, Reboots start at their deadlines, which fall this far apart.
+DEADLINES_APART_S: Final = 3
+# Each run of a driver starts a Python, so these are slower than the other benchmarks'.
+_AGENT_TIMINGS: Final = {"health_s": 3, "retry_s": 0.5}
+
+
+@dataclass
+class Site(Generic[C]):
+    cluster: C
+    fleet: Fleet
+    # None where nothing runs on the VMs but the workload.
+    control: ControlProcess | None
+    # Whether the host led, each time that one lost power or was paused.
+    hits: list[bool] = field(default_factory=list)
+
+    def machine_of(self, host: Host) -> Machine:
+        return self.fleet.machines[host.index]
+
+    def is_settled(self) -> bool:
+        if self.fleet.events or not all(host.is_running for host in self.cluster.hosts):
+            return False
+        if self.control:
+            available = sum(group.available for group in self.control.status().groups)
+            if available < len(self.cluster.hosts):
+                return False
+        return self.cluster.is_up()
+
+    def settle(self) -> None:
+        # A wave takes one turn for each host.
+        for _ in self.cluster.hosts[1:]:
+            waiting = len(self.fleet.events)
+            rig.wait_until(lambda: len(self.fleet.events) < max(waiting, 1), "a turn has ended")  # noqa: B023
+        rig.wait_until(self.is_settled, "every VM is back", every_s=0.5)
+
+    def reboot(self, machine: Machine, deadline_s: float = 1) -> None:
+        self.fleet.schedule(
+            "Reboot",
+            machine,
+            notice_s=900 if self.control else deadline_s,
+            started_for_s=REBOOT_S + 1,
+            impact=Impact(down_s=REBOOT_S),
+        )
+
+    def history(self) -> list[str]:
+        records = self.control.history() if self.control else []
+        return [f"{each.vm} {each.step}: {each.message}" for each in records]
+
+
+@contextmanager
+def site(kind: type[C], size: int = 3, *, forewarn: bool = True) -> Iterator[Site[C]]:
+    """The cluster, up and settled, as a scale set. Use it from the thread that entered it."""
+    with kind.built(size) as cluster, ExitStack() as stack:
+        directory, control = cluster.directory / "forewarn", None
+        if forewarn:
+            policy = f"[defaults]\n{cluster.policy}\nheartbeat_s = 2"
+            control = ControlProcess(directory, policy=policy, timings=rig.CONTROL_TIMINGS)
+            stack.enter_context(control)
+        fleet = stack.enter_context(Fleet(directory, control.url if control else ""))
+        made = Site(cluster, fleet, control)
+        machines = [_add(made, host) for host in cluster.hosts]
+        try:
+            cluster.form()
+            made.settle()
+            for host in cluster.hosts:
+                host.before_hit = lambda host: made.hits.append(cluster.leader() is host)
+            yield made
+        except Exception as error:
+            error.add_note("\n".join(f"{m.name}:\n{m.agent.log_tail()}" for m in machines))
+            raise
+        finally:
+            for host in cluster.hosts:
+                host.before_hit = lambda _: None
+
+
+def _add(site: Site[C], host: Host) -> Machine:
+    def agent(machine: Machine) -> list[str]:
+        return host.inside(*machine.agent_command("run")) if site.control else []
+
+    config = {**site.cluster.agent_config(host), "testing": _AGENT_TIMINGS}
+    return site.fleet.add(Vm.uniform("set", host.index), config, workload=host, watcher=agent)
+
+
+Story = Callable[[Site[C]], None]
+
+
+def wave(site: Site[C]) -> None:
+    """Azure announces a Reboot of every VM at once. The leader's deadline is not the last."""
+    for turn, machine in enumerate(site.fleet.machines):
+        site.reboot(machine, 1 + turn * DEADLINES_APART_S)
+
+
+def one_reboot(site: Site[C]) -> None:
+    site.reboot(_busiest(site))
+
+
+def pause(site: Site[C]) -> None:
+    """Azure's usual host update, which is too short to drain for."""
+    site.fleet.schedule(
+        "Freeze",
+        _busiest(site),
+        notice_s=FREEZE_NOTICE_S if site.control else 1,
+        duration_s=FREEZE_S,
+        started_for_s=FREEZE_S + 3,
+    )
+
+
+def rolling_patch(site: Site[C]) -> None:
+    """A patch job starts on every VM at once, and Azure reboots one meanwhile."""
+    machines = site.fleet.machines
+    with ThreadPoolExecutor(len(machines)) as pool:
+        patches = [pool.submit(_patch, machine) for machine in machines]
+        rig.wait_until(lambda: site.hits, "the first VM is being patched")
+        site.reboot(next(site.machine_of(h) for h in site.cluster.hosts if h.era == 0))
+        for patch in patches:
+            patch.result()
+
+
+def _patch(machine: Machine) -> None:
+    def succeeds(*words: str) -> Callable[[], bool]:
+        command = machine.agent_command("maintenance", *words)
+        return lambda: subprocess.run(command, capture_output=True).returncode == 0
+
+    rig.wait_until(succeeds("begin", "--wait", f"{rig.GIVE_UP_S}s"), "the patch may begin")
+    machine.power_off()
+    time.sleep(REBOOT_S)
+    machine.boot()
+    rig.wait_until(succeeds("end"), "the patch has ended")
+
+
+def _busiest(site: Site[C]) -> Machine:
+    return site.machine_of(site.cluster.leader() or site.cluster.hosts[0])
+
+
+def play(site: Site[C], story: Story[C]) -> Tally:
+    """What became of the load, from the story's start until every VM is back."""
+    with site.cluster.loaded():
+        story(site)
+        site.settle()
+    tally = {**site.cluster.tally(), "hits": len(site.hits), "leader hit": sum(site.hits)}
+    if site.control:
+        tally["alerts"] = sum(each.step == "alert_opened" for each in site.control.history())
+    return tally
