@@ -13,7 +13,7 @@ from forewarn_sim.virtual.machine import Machine
 from forewarn_sim.virtual.world import World
 
 EVENTS: Final = 40
-STEP_S: Final = 0.02
+STEP_S: Final = 0.1
 STARTED_S: Final = 180
 # Longer than any heartbeat, so that the group is idle again and no call is fresh.
 REST_S: Final = (400, 700)
