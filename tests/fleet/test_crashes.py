@@ -107,6 +107,19 @@ def test_an_event_that_ends_while_the_agent_is_down_is_recovered_from(site):
     assert not is_out_of_traffic(vm) and len(calls(vm, "drain")) == 1
 
 
+def test_a_vm_that_loses_its_state_while_drained_recovers(site):
+    vm, _ = site.boot(2)
+    event = site.schedule("Reboot", vm, ignores_approval=True)
+    site.wait_for("approval_sent", vm, event)
+    vm.power_off()
+    (vm.state_dir / "state.json").unlink()
+    site.cancel(event)
+    vm.boot()
+    wait_for_call(vm, "recover", "done")
+    site.wait_until_all_available()
+    assert not is_out_of_traffic(vm)
+
+
 def test_stopping_an_agent_drains_and_recovers_nothing(site):
     drained, serving = site.boot(2)
     event = site.schedule("Reboot", drained, ignores_approval=True)

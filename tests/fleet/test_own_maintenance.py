@@ -12,7 +12,7 @@ def run(machine, *words):
 
 
 def test_own_maintenance_keeps_its_slot_across_a_reboot_until_it_is_ended(site):
-    patched, waiting = site.boot(2)
+    patched, waiting = site.boot(2, "patched")
     assert run(patched, "maintenance", "begin").returncode == 0
     assert is_out_of_traffic(patched) and len(calls(patched, "drain", "done")) == 1
 
@@ -31,7 +31,7 @@ def test_own_maintenance_keeps_its_slot_across_a_reboot_until_it_is_ended(site):
 
 
 def test_own_maintenance_waits_for_a_slot_or_gives_up_undrained(site):
-    busy, patched = site.boot(2)
+    busy, patched = site.boot(2, "patched")
     event = site.schedule("Reboot", busy, ignores_approval=True)
     site.wait_for("admitted", busy, event)
     assert run(patched, "maintenance", "begin", "--wait", "1s").returncode == 1
@@ -45,6 +45,14 @@ def test_own_maintenance_waits_for_a_slot_or_gives_up_undrained(site):
     site.cancel(event)
     eventually(lambda: begin.pid is None, "the command returns")
     assert begin.exit_code == 0 and is_out_of_traffic(patched)
+
+
+def test_a_groups_only_member_is_refused_until_it_says_alone(site):
+    (vm,) = site.boot(1)
+    refused = run(vm, "maintenance", "begin")
+    assert refused.returncode == 1 and calls(vm, "drain") == []
+    assert "forewarn-group" in refused.stderr and "--alone" in refused.stderr
+    assert run(vm, "maintenance", "begin", "--alone").returncode == 0
 
 
 def test_a_retired_vm_leaves_its_group_and_takes_nothing_from_the_budget(site):

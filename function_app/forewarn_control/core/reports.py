@@ -89,7 +89,7 @@ def has_lost_its_drain(member: Member | None, picture: Picture) -> bool:
     """It says that it serves, but shows no recovery since it was drained: its state was lost."""
     drained_mark = member.drained_mark if member and picture.agent.protocol >= PROTOCOL else None
     return picture.phase == Phase.SERVING and bool(
-        drained_mark and picture.recovered < drained_mark
+        drained_mark and picture.recovered <= drained_mark
     )
 
 

@@ -37,6 +37,11 @@ match = "*/released"
 max_unavailable = 2
 heartbeat_s = 1
 
+# Own maintenance is in no feed, so peers answer its roll call only at their next heartbeat.
+[[groups]]
+match = "*/patched"
+heartbeat_s = 1
+
 [[groups]]
 match = "*/never"
 approval = "never"
