@@ -1,5 +1,8 @@
-# For `azd up`, in place of the `az` commands that deploy the control plane. See docs/deploy.md.
+# For `azd up`, which deploys the template and the code as `make deploy` does. See docs/deploy.md.
 name: forewarn
+# An older one ignores remoteBuild.
+requiredVersions:
+  azd: ">= 1.23.5"
 resourceGroup: rg-${AZURE_ENV_NAME}
 
 infra:

@@ -21,7 +21,10 @@ param alertEmails string[] = []
 @maxLength(4)
 param actionGroupIds string[] = []
 
-@description('Regions whose VMs, those of Flexible scale sets included, get the availability alert.')
+@description('Ids of the resource groups or VMs that get the availability alert, which Azure bills for each VM.')
+param vmScopes string[] = []
+
+@description('The regions of the VMs in those resource groups.')
 param vmRegions string[] = [location]
 
 @description('Uniform scale sets that get the availability alert. Azure needs a rule for each.')
@@ -59,6 +62,10 @@ param historyDays int = 400
 @minValue(1)
 @maxValue(1000)
 param maximumInstances int = 40
+
+@description('Instances kept warm for calls, so that none waits for a cold start. Azure bills them while idle.')
+@minValue(0)
+param alwaysReadyInstances int = 0
 
 @description('Standard_LRS is for regions without availability zones.')
 param storageSku 'Standard_ZRS' | 'Standard_LRS' = 'Standard_ZRS'
@@ -138,6 +145,7 @@ module app 'modules/app.bicep' = {
     historyDays: historyDays
     instanceProtection: instanceProtection
     maximumInstances: maximumInstances
+    alwaysReadyInstances: alwaysReadyInstances
     subnetId: privateNetwork.?appSubnetId
     secretReferences: toObject(
       items(secretSettings),
@@ -145,7 +153,8 @@ module app 'modules/app.bicep' = {
       setting => '@Microsoft.KeyVault(VaultName=${last(vaultPath)};SecretName=${setting.value})'
     )
   }
-  // References are resolved when the settings are written, and then only once a day.
+  // References are resolved when the settings are written, and then only once a day. A new
+  // role may not have arrived by then, so `make deploy` has them resolved again.
   dependsOn: [secretAccess]
 }
 
@@ -185,6 +194,7 @@ module alerts 'modules/alerts.bicep' = {
     tags: tags
     workspaceId: monitoring.outputs.workspaceId
     actionGroupIds: [monitoring.outputs.actionGroupId, ...actionGroupIds]
+    vmScopes: vmScopes
     vmRegions: vmRegions
     uniformScaleSetIds: uniformScaleSetIds
   }
@@ -194,4 +204,5 @@ output controlUrl string = app.outputs.url
 output audience string = 'api://${clientId}'
 output resourceGroupName string = group.name
 output appName string = app.outputs.name
+output appId string = app.outputs.id
 output actionGroupId string = monitoring.outputs.actionGroupId

@@ -1,4 +1,4 @@
-// Read by both `az deployment sub create` and `azd up`. main.bicep describes every parameter.
+// Read by both `make deploy` and `azd up`. main.bicep describes every parameter.
 using 'main.bicep'
 
 param name = readEnvironmentVariable('AZURE_ENV_NAME', 'forewarn')
@@ -6,7 +6,9 @@ param location = readEnvironmentVariable('AZURE_LOCATION')
 param clientId = readEnvironmentVariable('FOREWARN_CLIENT_ID')
 param alertEmails = [readEnvironmentVariable('ALERT_EMAIL')]
 
+// param vmScopes = ['/subscriptions/.../resourceGroups/prod-db']
 // param vmRegions = ['westeurope', 'northeurope']
+// param alwaysReadyInstances = 1
 // param instanceProtection = true
 
 // param alertSecrets = {

@@ -13,9 +13,20 @@ variable "resource_group" {
   description = "An existing resource group. The image is built and kept there, in its region."
 }
 
+variable "gallery" {
+  type        = string
+  default     = "images"
+  description = "A gallery in that group, with a Trusted Launch image definition called image_name."
+}
+
 variable "image_name" {
   type    = string
   default = "forewarn-web"
+}
+
+locals {
+  # Rises with each build, so the gallery's latest version is the newest.
+  image_version = formatdate("YYYY.1MMDD.1hhmmss", timestamp())
 }
 
 source "azure-arm" "web" {
@@ -27,9 +38,19 @@ source "azure-arm" "web" {
   image_sku       = "server"
   vm_size         = "Standard_D2s_v5"
 
-  build_resource_group_name         = var.resource_group
-  managed_image_resource_group_name = var.resource_group
-  managed_image_name                = var.image_name
+  build_resource_group_name = var.resource_group
+
+  security_type       = "TrustedLaunch"
+  secure_boot_enabled = true
+  vtpm_enabled        = true
+
+  # A managed image cannot use Trusted Launch.
+  shared_image_gallery_destination {
+    resource_group = var.resource_group
+    gallery_name   = var.gallery
+    image_name     = var.image_name
+    image_version  = local.image_version
+  }
 }
 
 build {

@@ -5,6 +5,7 @@ import tomllib
 import pytest
 import yaml
 
+from benchmarks import alert_rules
 from forewarn_control.hosts.settings import SETTING_NAMES
 from forewarn_protocol.steps import Step
 from release import function
@@ -63,6 +64,10 @@ def only(template, resource_type):
     return resource["properties"]
 
 
+def alerts_module(main):
+    return main["resources"]["alerts"]["properties"]["template"]
+
+
 @pytest.mark.parametrize("name", ["main", "example"])
 def test_entry_template_compiles_without_a_warning(compiled, name):
     # A misspelt property is only a warning.
@@ -97,6 +102,9 @@ def test_the_app_runs_the_python_that_the_zip_is_built_for_with_bounded_scale(ma
     assert config["scaleAndConcurrency"] == {
         "instanceMemoryMB": 512,
         "maximumInstanceCount": "[parameters('maximumInstances')]",
+        "alwaysReady": "[if(equals(parameters('alwaysReadyInstances'), 0), createArray(), "
+        "createArray(createObject('name', 'http', "
+        "'instanceCount', parameters('alwaysReadyInstances'))))]",
         "triggers": {"http": {"perInstanceConcurrency": "[variables('callsPerInstance')]"}},
     }
     threads = "'PYTHON_THREADPOOL_THREAD_COUNT', string(variables('callsPerInstance'))"
@@ -105,21 +113,24 @@ def test_the_app_runs_the_python_that_the_zip_is_built_for_with_bounded_scale(ma
 
 def test_each_built_in_role_is_granted_on_one_narrow_scope(main):
     variables = bicep.variables(main)
+
+    def role_names(expression):
+        value = variables[re.search(r"variables\('(\w+)'\)", expression)[1]]
+        if isinstance(value, list):
+            return [name for each in value for name in role_names(each)]
+        return [BUILT_IN_ROLES[value]]
+
     granted = []
     for assignment in bicep.find(main, "Microsoft.Authorization/roleAssignments"):
         role = assignment["properties"]["roleDefinitionId"]
         if "guid(subscription().id" not in role:
-            role_id = variables[re.search(r"variables\('(\w+)'\)", role)[1]]
             scope = re.match(r"\[format\('(.+?)'", assignment["scope"])[1]
-            granted.append((BUILT_IN_ROLES[role_id], re.sub(r"/\{\d\}", "", scope)))
+            granted += [(name, re.sub(r"/\{\d\}", "", scope)) for name in role_names(role)]
     assert sorted(granted) == [
         ("Key Vault Secrets User", "Microsoft.KeyVault/vaults/secrets"),
         ("Monitoring Metrics Publisher", "Microsoft.Insights/components"),
         ("Storage Blob Data Owner", "Microsoft.Storage/storageAccounts"),
-        (
-            "Storage Table Data Contributor",
-            "Microsoft.Storage/storageAccounts/tableServices/tables",
-        ),
+        ("Storage Table Data Contributor", "Microsoft.Storage/storageAccounts"),
     ]
     assert variables["tableNames"] == ["forewarnlive", "forewarnhistory"]
 
@@ -156,12 +167,39 @@ def test_alerts_cover_the_sweep_silence_failed_drains_and_failed_hosts(main):
     assert watched == {"VmAvailabilityMetric"}
 
 
+def test_no_vm_is_watched_unless_it_is_named(main):
+    for name in ("vmScopes", "uniformScaleSetIds"):
+        assert main["parameters"][name]["defaultValue"] == []
+    loops = [each["copy"]["count"] for each in bicep.declared(alerts_module(main))]
+    assert loops == [
+        "[length(variables('logRules'))]",
+        "[length(variables('vmTargets'))]",
+        "[length(parameters('uniformScaleSetIds'))]",
+    ]
+    assert bicep.variables(main)["vmTargets"].startswith("[flatten(map(parameters('vmScopes'), ")
+    for alert in bicep.find(main, "Microsoft.Insights/metricAlerts"):
+        assert alert["properties"]["scopes"] == ["[parameters('scopeId')]"]
+
+
+def test_the_cost_estimate_counts_every_alert_rule(main):
+    kinds = {each["type"] for module in bicep.templates(main) for each in bicep.declared(module)}
+    assert {kind for kind in kinds if re.search("alert|rules", kind, re.IGNORECASE)} == {
+        "Microsoft.Insights/scheduledQueryRules",
+        "Microsoft.Insights/metricAlerts",
+    }
+    rules = {rule["name"]: bool(rule["splitBy"]) for rule in bicep.variables(main)["logRules"]}
+    assert rules == alert_rules.SPLIT_BY_GROUP
+    frequency = only(main, "Microsoft.Insights/scheduledQueryRules")["evaluationFrequency"]
+    assert frequency == alert_rules.LOG_RULE_FREQUENCY
+
+
 def test_azd_finds_the_app_and_deploys_the_zip_without_a_remote_build(main):
     project = yaml.safe_load((ROOT / "azure.yaml").read_text())
     ((name, service),) = project["services"].items()
     (site,) = bicep.find(main, "Microsoft.Web/sites")
     assert f"'azd-service-name', '{name}'" in site["tags"]
     assert service["remoteBuild"] is False
+    assert project["requiredVersions"]["azd"].startswith(">= ")
     assert (ROOT / project["infra"]["path"] / f"{project['infra']['module']}.bicepparam").exists()
 
 
@@ -172,6 +210,15 @@ def test_the_example_is_told_of_deletion_and_reimage(example):
         "osImageNotificationProfile": {"enable": True, "notBeforeTimeout": "PT15M"},
     }
     assert scale_set["automaticRepairsPolicy"] == {"enabled": False}
+
+
+def test_the_example_and_its_image_both_use_trusted_launch(example):
+    profile = only(example, "Microsoft.Compute/virtualMachineScaleSets")["virtualMachineProfile"]
+    assert profile["securityProfile"]["securityType"] == "TrustedLaunch"
+    packer = (ROOT / "infra/packer/web.pkr.hcl").read_text()
+    assert re.search(r'security_type += "TrustedLaunch"', packer)
+    assert "shared_image_gallery_destination" in packer
+    assert "managed_image" not in packer
 
 
 def test_the_example_probes_the_port_that_its_image_serves_and_has_a_route_out(example):

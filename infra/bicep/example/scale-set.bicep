@@ -7,7 +7,7 @@ param name string = 'web'
 @description('A region with three availability zones.')
 param location string = resourceGroup().location
 
-@description('Resource id of the image, in the same region.')
+@description('Resource id of a Trusted Launch image in a gallery, in the same region.')
 param imageId string
 
 @description('The output of main.bicep with this name.')
@@ -65,6 +65,10 @@ resource scaleSet 'Microsoft.Compute/virtualMachineScaleSets@2024-03-01' = {
         terminateNotificationProfile: { enable: true, notBeforeTimeout: 'PT10M' }
         osImageNotificationProfile: { enable: true, notBeforeTimeout: 'PT15M' }
       }
+      securityProfile: {
+        securityType: 'TrustedLaunch'
+        uefiSettings: { secureBootEnabled: true, vTpmEnabled: true }
+      }
       storageProfile: {
         imageReference: { id: imageId }
         osDisk: {
@@ -115,7 +119,7 @@ resource scaleSet 'Microsoft.Compute/virtualMachineScaleSets@2024-03-01' = {
 
 module availability '../modules/availability-alert.bicep' = {
   name: '${name}-availability'
-  params: { name: '${name}-vm-down', actionGroupIds: [actionGroupId], scaleSetId: scaleSet.id }
+  params: { name: '${name}-vm-down', actionGroupIds: [actionGroupId], scopeId: scaleSet.id }
 }
 
 output url string = 'http://${network.outputs.address}'

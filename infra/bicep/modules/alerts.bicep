@@ -4,6 +4,7 @@ param location string
 param tags object
 param workspaceId string
 param actionGroupIds string[]
+param vmScopes string[]
 param vmRegions string[]
 param uniformScaleSetIds string[]
 
@@ -82,10 +83,22 @@ resource logAlerts 'Microsoft.Insights/scheduledQueryRules@2023-12-01' = [
   }
 ]
 
+// A rule on many VMs covers one region. One on a single VM needs none.
+var vmTargets = flatten(map(
+  vmScopes,
+  id => map(contains(toLower(id), '/providers/') ? [''] : vmRegions, region => { id: id, region: region })
+))
+
 module vmAvailability 'availability-alert.bicep' = [
-  for region in vmRegions: {
-    name: 'availability-${uniqueString(region)}'
-    params: { name: '${name}-vm-down-${region}', tags: tags, actionGroupIds: actionGroupIds, region: region }
+  for target in vmTargets: {
+    name: 'availability-${uniqueString(target.id, target.region)}'
+    params: {
+      name: '${name}-vm-down-${last(split(target.id, '/'))}-${uniqueString(target.id, target.region)}'
+      tags: tags
+      actionGroupIds: actionGroupIds
+      scopeId: target.id
+      region: target.region
+    }
   }
 ]
 
@@ -96,7 +109,7 @@ module scaleSetAvailability 'availability-alert.bicep' = [
       name: '${name}-vm-down-${last(split(id, '/'))}-${uniqueString(id)}'
       tags: tags
       actionGroupIds: actionGroupIds
-      scaleSetId: id
+      scopeId: id
     }
   }
 ]

@@ -10,6 +10,7 @@ param clientId string
 param historyDays int
 param instanceProtection bool
 param maximumInstances int
+param alwaysReadyInstances int
 param subnetId string?
 
 @description('App settings whose values are Key Vault references.')
@@ -58,6 +59,7 @@ resource app 'Microsoft.Web/sites@2023-12-01' = {
       scaleAndConcurrency: {
         instanceMemoryMB: 512
         maximumInstanceCount: maximumInstances
+        alwaysReady: alwaysReadyInstances == 0 ? [] : [{ name: 'http', instanceCount: alwaysReadyInstances }]
         triggers: { http: { perInstanceConcurrency: callsPerInstance } }
       }
       deployment: {

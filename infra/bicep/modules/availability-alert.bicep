@@ -1,15 +1,16 @@
-// A host that fails gives no notice, so no agent can report it. Give a region or a scale set.
+// A host that fails gives no notice, so no agent can report it.
 param name string
 param tags object = {}
 param actionGroupIds string[]
 
-@description('Watches every VM of the subscription in this region, except those of Uniform scale sets.')
-param region string?
+@description('A VM, a Uniform scale set, or a resource group, which covers its VMs outside Uniform sets.')
+param scopeId string
 
-@description('Watches each instance of this Uniform scale set.')
-param scaleSetId string?
+@description('For a resource group, the region of its VMs.')
+param region string = ''
 
-var resourceType = scaleSetId == null ? 'Microsoft.Compute/virtualMachines' : 'Microsoft.Compute/virtualMachineScaleSets'
+var isScaleSet = contains(toLower(scopeId), '/virtualmachinescalesets/')
+var resourceType = isScaleSet ? 'Microsoft.Compute/virtualMachineScaleSets' : 'Microsoft.Compute/virtualMachines'
 
 resource alert 'Microsoft.Insights/metricAlerts@2018-03-01' = {
   name: name
@@ -20,9 +21,9 @@ resource alert 'Microsoft.Insights/metricAlerts@2018-03-01' = {
     severity: 2
     enabled: true
     autoMitigate: true
-    scopes: [scaleSetId ?? subscription().id]
+    scopes: [scopeId]
     targetResourceType: resourceType
-    targetResourceRegion: region
+    targetResourceRegion: empty(region) ? null : region
     evaluationFrequency: 'PT1M'
     windowSize: 'PT5M'
     criteria: {
@@ -33,7 +34,7 @@ resource alert 'Microsoft.Insights/metricAlerts@2018-03-01' = {
           criterionType: 'StaticThresholdCriterion'
           metricNamespace: resourceType
           metricName: 'VmAvailabilityMetric'
-          dimensions: scaleSetId == null ? [] : [{ name: 'VMName', operator: 'Include', values: ['*'] }]
+          dimensions: isScaleSet ? [{ name: 'VMName', operator: 'Include', values: ['*'] }] : []
           // The metric dips to 0 and may then stop, so an average could hide the dip.
           timeAggregation: 'Minimum'
           operator: 'LessThan'

@@ -8,6 +8,7 @@ param principalId string
 
 var storageBlobDataOwner = 'b7e6dc6d-f1e8-4753-8033-0f276bb0955b'
 var storageTableDataContributor = '0a9a7e1f-b9d0-4cc4-a60d-0319b160aaa3'
+var accountRoles = [storageBlobDataOwner, storageTableDataContributor]
 var tableNames = ['forewarnlive', 'forewarnhistory']
 
 resource account 'Microsoft.Storage/storageAccounts@2023-05-01' = {
@@ -47,28 +48,18 @@ resource tables 'Microsoft.Storage/storageAccounts/tableServices/tables@2023-05-
   }
 ]
 
-resource tableAccess 'Microsoft.Authorization/roleAssignments@2022-04-01' = [
-  for (tableName, index) in tableNames: {
-    scope: tables[index]
-    name: guid(account.id, tableName, principalId)
+// On the whole account, because the Functions host creates containers and a diagnostics table of its own.
+resource access 'Microsoft.Authorization/roleAssignments@2022-04-01' = [
+  for role in accountRoles: {
+    scope: account
+    name: guid(account.id, role, principalId)
     properties: {
-      roleDefinitionId: subscriptionResourceId('Microsoft.Authorization/roleDefinitions', storageTableDataContributor)
+      roleDefinitionId: subscriptionResourceId('Microsoft.Authorization/roleDefinitions', role)
       principalId: principalId
       principalType: 'ServicePrincipal'
     }
   }
 ]
-
-// On the whole account, because the Functions host creates containers of its own.
-resource hostAccess 'Microsoft.Authorization/roleAssignments@2022-04-01' = {
-  scope: account
-  name: guid(account.id, storageBlobDataOwner, principalId)
-  properties: {
-    roleDefinitionId: subscriptionResourceId('Microsoft.Authorization/roleDefinitions', storageBlobDataOwner)
-    principalId: principalId
-    principalType: 'ServicePrincipal'
-  }
-}
 
 output id string = account.id
 output name string = account.name
