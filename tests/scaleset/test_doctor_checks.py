@@ -5,57 +5,11 @@ import time
 
 import pytest
 
-from forewarn_cli.scaleset.checks import examine
-from forewarn_cli.scaleset.inventory import Agent, Fleet
 from forewarn_cli.scaleset.survey import Survey
-from forewarn_protocol import __version__
-from forewarn_protocol.sync import AgentFacts, TrafficFacts
 from tests.rigs.http.fake_azure.arm_calls import ArmError
 from tests.rigs.http.fake_azure.arm_model import Identity
 from tests.rigs.http.fake_azure.sdk import client_for, trusted_arm
-
-LONG_AGO = 1_600_000_000
-PROBED = TrafficFacts(wait_s=10, probe_port=8099)
-FLAGGED = TrafficFacts(wait_s=10)
-
-
-class Estate:
-    """A subscription in good order, until a test spoils it."""
-
-    def __init__(self, arm):
-        self.arm = arm
-        self.agents = {}
-        self.min_available = {}
-        self.balancer = arm.add_load_balancer("prod", "front")
-
-    def scale_set(self, name="web", group="prod", zones="123", **fields):
-        scale_set = self.arm.add_scale_set(group, name, load_balancer=self.balancer, **fields)
-        vms = [self.arm.add_instance(scale_set, zone=zone, created=LONG_AGO) for zone in zones]
-        self.install(*vms)
-        return scale_set, vms
-
-    def vm(self, name, **fields):
-        vm = self.arm.add_vm("prod", name, created=LONG_AGO, **fields)
-        self.install(vm)
-        return vm
-
-    def install(self, *vms, live=True, feed_ok=True, **facts):
-        facts = AgentFacts(
-            **{"version": __version__, "drain_lead_s": 120, "traffic": PROBED} | facts
-        )
-        for vm in vms:
-            self.agents[vm.vm_id] = Agent(facts=facts, live=live, feed_ok=feed_ok)
-
-    def findings(self, wanted=lambda group: True):
-        survey = Survey(client_for(self.arm), self.arm.subscription_id, lambda text: None)
-        return examine(
-            survey.inventory(wanted), Fleet(self.agents, self.min_available), time.time()
-        )
-
-    def only(self, check):
-        findings = self.findings()
-        assert [finding.check for finding in findings] == [check]
-        return findings[0]
+from tests.scaleset.estate import FLAGGED, PROBED, Estate
 
 
 @pytest.fixture
@@ -209,7 +163,7 @@ def test_repairs_may_watch_another_path_of_the_apps_port(estate):
 def test_a_tcp_probe_is_not_taken_for_the_one_that_a_drain_fails(estate):
     estate.scale_set(repairs=True)
     estate.balancer.probe_path, estate.balancer.probe_interval_s = "", 15
-    assert estate.findings() == []
+    assert estate.only("drain_unseen").severity == "serious"
 
 
 def test_a_probe_must_run_within_the_traffic_wait(estate, flexible):
@@ -266,7 +220,8 @@ def test_an_older_agent_is_noted_and_a_newer_one_is_not(estate):
 
 
 def test_a_set_deleted_while_it_is_being_read_is_left_out(estate, flexible):
-    doomed, _ = estate.scale_set("doomed", flexible=flexible)
+    doomed, vms = estate.scale_set("doomed", flexible=flexible)
+    estate.install(*vms, traffic=None)
     estate.scale_set(os_image_notification=False)
 
     def delete(operation, request):

@@ -1,5 +1,6 @@
 """`forewarn scale-in preview`."""
 
+import itertools
 import json
 import random
 
@@ -181,6 +182,43 @@ def test_a_flexible_sets_vms_are_judged_as_its_group_and_may_hide_protection(pre
     output = preview(saved, "--count", 1, "--policy", policy).stdout
     assert "min_available for prod/web is 2" in output
     assert "may leave out protection" in output
+
+
+def flexible_vm(name, scale_set=SET_ID):
+    """As `az vm list --vmss` prints it."""
+    return {
+        "id": SET_ID.replace("virtualMachineScaleSets/web", f"virtualMachines/{name}"),
+        "name": name,
+        "timeCreated": "2025-03-01T08:00:00+00:00",
+        "virtualMachineScaleSet": scale_set and {"id": scale_set},
+    }
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_the_floor_is_found_whichever_instances_carry_the_groups_tag(preview, tmp_path, order):
+    policy = tmp_path / "policy.toml"
+    policy.write_text('[[groups]]\nmatch = "quorum"\nmin_available = 2')
+    tags = [None, {"Forewarn-Group": "Quorum"}, {"forewarn-group": "former"}]
+    result = preview([listed(n, tags=tags[n]) for n in order], "--count", 2, "--policy", policy)
+    assert "leave 1 VM available, and min_available for quorum is 2" in result.stdout
+
+
+def test_advice_on_fault_domains_fits_the_sets_mode(preview):
+    assert "--expand instanceView" in preview([listed(0)], "--count", 1).stdout
+    advice = preview([flexible_vm("web_a")], "--count", 1).stdout
+    assert ("fault domains" in advice, "list-instances" in advice) == (True, False)
+
+
+def test_a_flexible_sets_bare_list_is_refused_with_the_command_to_use(preview):
+    bare = {"id": flexible_vm("web_a")["id"], "name": "web_a", "instanceId": "web_a"}
+    result = preview([bare], "--count", 1)
+    assert (result.exit_code, "az vm list --vmss" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("other", [f"{SET_ID}2", None])
+def test_a_whole_resource_groups_vms_are_not_taken_for_one_set(preview, other):
+    result = preview([flexible_vm("web_a"), flexible_vm("db", other)], "--count", 1)
+    assert (result.exit_code, "more than one scale set" in result.stderr) == (2, True)
 
 
 def test_it_takes_a_scale_set_or_a_file_and_not_both(preview):

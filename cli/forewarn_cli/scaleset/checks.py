@@ -8,6 +8,7 @@ from typing import Final
 from forewarn_cli.scaleset.agent_checks import check_agents
 from forewarn_cli.scaleset.findings import Finding, Severity
 from forewarn_cli.scaleset.inventory import Fleet, Inventory
+from forewarn_cli.scaleset.probe_checks import check_probes
 from forewarn_cli.scaleset.resources import ScaleSet, Vm
 from forewarn_cli.scaleset.setting_checks import check_settings
 from forewarn_cli.scaleset.subject import Subject
@@ -27,6 +28,7 @@ def examine(inventory: Inventory, fleet: Fleet | None, now: float) -> list[Findi
     for unit in inventory.units:
         subject = Subject(unit, inventory, fleet or Fleet())
         findings += check_settings(subject)
+        findings += check_probes(subject)
         findings += check_agents(subject, now) if fleet else []
     return sorted(findings, key=lambda f: (list(Severity).index(f.severity), f.group, f.check))
 
@@ -40,12 +42,12 @@ def _gaps(inventory: Inventory, fleet: Fleet | None) -> Iterator[Finding]:
             consequence="A VM with no agent, or too little notice for its drain, goes unreported.",
             fix="Give --url, or set FOREWARN_URL.",
         )
-    if inventory.load_balancers is None:
+    if inventory.unread:
         yield Finding(
             check="probes_not_checked",
             severity=Severity.WARNING,
-            message="You may not read this subscription's load balancers.",
-            consequence="A probe that is too slow, or that repairs also watch, goes unreported.",
+            message=f"You may not read this subscription's {listed(inventory.unread)}.",
+            consequence="A probe that misses a drain, or that repairs also watch, goes unreported.",
             fix="Ask for the Reader role on the subscription.",
         )
 

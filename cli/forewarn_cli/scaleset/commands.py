@@ -124,9 +124,7 @@ def preview(
     ] = None,
     saved: Annotated[
         Path | None,
-        typer.Option(
-            "--from", metavar="FILE", help="Saved `az vmss list-instances`. Needs no sign-in."
-        ),
+        typer.Option("--from", metavar="FILE", help="A saved list of its VMs. Needs no sign-in."),
     ] = None,
     policy: Annotated[
         Path | None,

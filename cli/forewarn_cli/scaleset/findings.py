@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Final
 
-from forewarn_cli.scaleset.resources import Compute, Probe, Vm
+from forewarn_cli.scaleset.balancers import GatewayProbe, Probe
+from forewarn_cli.scaleset.resources import Compute, Vm
 from forewarn_contract.arm.ids import Kind
 
 # Keeps a command under the 8,191 characters that `az` gets through cmd.exe on Windows.
@@ -49,8 +50,10 @@ def az(verb: str, resource: Compute, *options: str) -> str:
 
 def az_update_probe(probe: Probe, *options: str) -> str:
     parts = probe.id.split("/")
-    names = [*_scope(parts[2], parts[4]), "--lb-name", parts[-3], "--name", parts[-1]]
-    return shlex.join(["az", "network", "lb", "probe", "update", *names, *options])
+    gateway = isinstance(probe, GatewayProbe)
+    kind, owner = ("application-gateway", "--gateway-name") if gateway else ("lb", "--lb-name")
+    names = [*_scope(parts[2], parts[4]), owner, parts[-3], "--name", parts[-1]]
+    return shlex.join(["az", "network", kind, "probe", "update", *names, *options])
 
 
 def az_run(vms: Sequence[Vm], *, linux: str, windows: str) -> Iterator[str]:

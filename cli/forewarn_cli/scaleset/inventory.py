@@ -1,11 +1,12 @@
 """What the doctor examines: the subscription, and what the control plane knows of its agents."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from forewarn_cli.scaleset.resources import Compute, LoadBalancer, Probe, Vm
+from forewarn_cli.scaleset.balancers import Gateway, LoadBalancer, Probe, Route
+from forewarn_cli.scaleset.resources import Compute, Vm
 from forewarn_protocol.sync import AgentFacts
 
 
@@ -41,36 +42,29 @@ class Inventory:
     units: Sequence[Unit]
     # Those of groups that were not asked about. They can still share an identity with one that was.
     other_units: Sequence[Unit] = ()
-    # None: the caller may not read them.
-    load_balancers: Sequence[LoadBalancer] | None = ()
+    balancers: Sequence[LoadBalancer | Gateway] = ()
+    # The kinds of those that the caller may not read.
+    unread: Sequence[str] = ()
+
+    def routes(self, vm: Vm) -> list[Route]:
+        """Each way by which a load balancer or gateway sends this VM traffic."""
+        backends = [vm.id.lower(), *(nic.key for nic in vm.nics or ())]
+        return [route for backend in backends for route in self._routes_by_backend.get(backend, ())]
 
     def traffic_probes(self, vm: Vm) -> list[Probe]:
-        """The probes that decide whether a load balancer sends this VM traffic."""
-        backends = [vm.id.lower(), *(nic.key for nic in vm.nics or ())]
-        return [probe for backend in backends for probe in self._probes_by_backend.get(backend, ())]
+        return [route.probe for route in self.routes(vm) if route.probe]
 
     def probe(self, key: str) -> Probe | None:
-        probes = (probe for each in self.load_balancers or () for probe in each.probes)
+        probes = (probe for each in self.balancers for probe in each.probes)
         return next((probe for probe in probes if probe.key == key), None)
 
     @cached_property
-    def _probes_by_backend(self) -> dict[str, list[Probe]]:
+    def _routes_by_backend(self) -> dict[str, list[Route]]:
         found = defaultdict(list)
-        for balancer in self.load_balancers or ():
-            for probe, address in _probed_addresses(balancer):
+        for balancer in self.balancers:
+            for address, route in balancer.routes():
                 nic = address.rpartition("/ipconfigurations/")[0]
                 # A Uniform instance's NIC is a child of the instance. Any other stands alone.
                 in_set = "/virtualmachinescalesets/" in nic
-                found[nic.rpartition("/networkinterfaces/")[0] if in_set else nic].append(probe)
+                found[nic.rpartition("/networkinterfaces/")[0] if in_set else nic].append(route)
         return found
-
-
-def _probed_addresses(balancer: LoadBalancer) -> Iterator[tuple[Probe, str]]:
-    for probe in balancer.probes:
-        rules = (r for r in balancer.load_balancing_rules if r.probe and r.probe.key == probe.key)
-        pools = {
-            p.key for r in rules for p in (r.backend_address_pool, *r.backend_address_pools) if p
-        }
-        for pool in balancer.backend_address_pools:
-            if pool.key in pools:
-                yield from ((probe, address.key) for address in pool.addresses)

@@ -1,6 +1,7 @@
 """`forewarn scale-in preview`."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +12,12 @@ from forewarn_cli.failures import UsageError
 from forewarn_cli.output import print_json, stderr, stdout, styled
 from forewarn_cli.policy_file import read_policy
 from forewarn_cli.scaleset.account import Account
-from forewarn_cli.scaleset.resources import Compute, Vm
+from forewarn_cli.scaleset.resources import Vm
 from forewarn_cli.scaleset.rule import Rule
 from forewarn_cli.scaleset.saved import read_instances
 from forewarn_cli.scaleset.scale_in import Prediction, Removal, predict
 from forewarn_contract.answers import MemberView, Status
-from forewarn_contract.arm.ids import Kind
+from forewarn_contract.arm.ids import ComputeId, Kind
 from forewarn_contract.policy.document import parse_policy
 from forewarn_contract.reasons import Standing
 from forewarn_contract.wording import counted, listed
@@ -26,8 +27,8 @@ from forewarn_protocol.clock import iso_time
 @dataclass(frozen=True)
 class Source:
     instances: Sequence[Vm]
-    # Empty if a saved list does not tell.
-    group: str
+    # A saved list may not tell the group, or may have tags that disagree on it.
+    groups: Sequence[str]
     # None: not known.
     rule: str | None = None
     caveats: Sequence[str] = ()
@@ -46,17 +47,20 @@ def from_file(path: Path) -> Source:
     vms = read_instances(path)
     unsure = any(not vm.instance_id.isdecimal() for vm in vms)
     caveat = "A Flexible set's list may leave out protection. Name the scale set to have it read."
-    return Source(vms, _group_of(vms[0]) if vms else "", caveats=[caveat] if unsure else [])
+    return Source(vms, _groups_of(vms), caveats=[caveat] if unsure else [])
 
 
-def _group_of(vm: Vm) -> str:
-    """A set's tags reach its instances, so one of them can stand for it."""
-    flexible = vm.virtual_machine_scale_set
-    scale_set = Compute(id=flexible.id if flexible else vm.id, name=vm.name, tags=vm.tags)
-    try:
-        return scale_set.group if scale_set.compute_id.kind is Kind.SCALE_SET else ""
-    except ValueError:
-        return ""
+def _groups_of(vms: Sequence[Vm]) -> list[str]:
+    """A set's tags reach its instances, but not those that lack its latest model."""
+    tagged, named = set(), set()
+    for vm in vms:
+        flexible = vm.virtual_machine_scale_set
+        with suppress(ValueError):
+            owner = ComputeId.parse(flexible.id if flexible else vm.id)
+            if owner.kind is Kind.SCALE_SET:
+                named.add(owner.group)
+                tagged.add(owner.group_given(vm.tags))
+    return sorted(tagged - named or named)
 
 
 def from_azure(account: Account, text: str) -> Source:
@@ -65,7 +69,7 @@ def from_azure(account: Account, text: str) -> Source:
         vms = survey.instances(scale_set)
     caveat = "The set has prioritizeUnhealthyVMs on, so unhealthy VMs go before these."
     return Source(
-        vms, scale_set.group, scale_set.rule, [caveat] if scale_set.unhealthy_first else []
+        vms, [scale_set.group], scale_set.rule, [caveat] if scale_set.unhealthy_first else []
     )
 
 
@@ -130,21 +134,26 @@ def _limit_remarks(
         how = "--policy FILE" if source.rule is None else "--url or --policy FILE"
         yield f"min_available was not checked. Give {how} for that."
         return
-    if isinstance(policy, ControlClient):
-        limits = _live_limits(policy, source, prediction)
-    elif source.group:
-        limits = _limits_in(read_policy(policy), source, prediction)
-    else:
+    if not source.groups:
         raise UsageError(
             "The file does not name the scale set, so its group in --policy is unknown."
         )
+    for group in source.groups:
+        if isinstance(policy, ControlClient):
+            limits = _live_limits(policy, group, source, prediction)
+        else:
+            limits = _limits_in(read_policy(policy), group, source, prediction)
+        yield from _breaches(group, limits, prediction)
+
+
+def _breaches(group: str, limits: Limits, prediction: Prediction) -> Iterator[str]:
     # Only in a group with a floor does a delete wait for any limit.
     if limits.min_available is None:
         return
     if limits.left < limits.min_available:
         yield (
             f"Warning: this would leave {counted(limits.left, 'VM')} available, "
-            f"and min_available for {source.group} is {limits.min_available}."
+            f"and min_available for {group} is {limits.min_available}."
         )
     going = [removal.vm for removal in prediction.removals]
     for key, most, taken, noun in (
@@ -154,7 +163,7 @@ def _limit_remarks(
         if most is not None and taken > most:
             yield (
                 f"Warning: this would touch {counted(taken, noun)} at once, "
-                f"and {key} for {source.group} is {most}. Scale in by smaller steps."
+                f"and {key} for {group} is {most}. Scale in by smaller steps."
             )
 
 
@@ -163,8 +172,8 @@ def _running(vms: Sequence[Vm]) -> int:
     return sum(vm.running or not vm.statuses for vm in vms)
 
 
-def _limits_in(text: str, source: Source, prediction: Prediction) -> Limits:
-    policy = parse_policy(text).for_group(source.group)
+def _limits_in(text: str, group: str, source: Source, prediction: Prediction) -> Limits:
+    policy = parse_policy(text).for_group(group)
     return Limits(
         left=_running(prediction.left),
         min_available=policy.min_available,
@@ -173,13 +182,14 @@ def _limits_in(text: str, source: Source, prediction: Prediction) -> Limits:
     )
 
 
-def _live_limits(control: ControlClient, source: Source, prediction: Prediction) -> Limits:
+def _live_limits(
+    control: ControlClient, group: str, source: Source, prediction: Prediction
+) -> Limits:
     """By the control plane's count, which takes in any other set that shares the group."""
-    group = source.group
     views = parsed(Status, control.get("status", group=group)).groups
     if not (view := next((each for each in views if each.name == group), None)):
         # No agent of the group has reported, but a rule may already name it.
-        return _limits_in(control.get("policy")["text"], source, prediction)
+        return _limits_in(control.get("policy")["text"], group, source, prediction)
     members = parsed(list[MemberView], control.get("members", group=group))
     available = {each.vm.vm_id.lower() for each in members if each.standing is Standing.MEMBER}
     available -= {each.vm_id for each in view.unavailable}

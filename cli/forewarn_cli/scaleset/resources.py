@@ -14,7 +14,7 @@ from forewarn_contract.protection import Level
 DEFAULT_TERMINATE_NOTICE: Final = timedelta(minutes=5)
 
 
-def _at(name: str, *within: str | int) -> Any:
+def at(name: str, *within: str | int) -> Any:
     return Field(validation_alias=AliasPath(name, *within))
 
 
@@ -59,12 +59,12 @@ class Compute(Document):
     name: str = Field(min_length=1)
     tags: dict[str, Any] = {}
     # User-assigned, by the identity's ARM id.
-    identities: Annotated[dict[str, Any] | None, _at("identity", "userAssignedIdentities")] = None
+    identities: Annotated[dict[str, Any] | None, at("identity", "userAssignedIdentities")] = None
     approves_reboots: Annotated[
-        bool | None, _at("scheduledEventsPolicy", "userInitiatedReboot", "automaticallyApprove")
+        bool | None, at("scheduledEventsPolicy", "userInitiatedReboot", "automaticallyApprove")
     ] = None
     approves_redeploys: Annotated[
-        bool | None, _at("scheduledEventsPolicy", "userInitiatedRedeploy", "automaticallyApprove")
+        bool | None, at("scheduledEventsPolicy", "userInitiatedRedeploy", "automaticallyApprove")
     ] = None
 
     @cached_property
@@ -88,13 +88,13 @@ class Vm(Compute):
     # Only a Uniform set's instance has the first, and only a Flexible set's VM the second.
     latest_model_applied: bool = True
     terminate: Annotated[
-        Notification | None, _at("scheduledEventsProfile", "terminateNotificationProfile")
+        Notification | None, at("scheduledEventsProfile", "terminateNotificationProfile")
     ] = None
     protection_policy: dict[str, bool | None] = {}
-    os_type: Annotated[str | None, _at("storageProfile", "osDisk", "osType")] = None
-    fault_domain: Annotated[int | None, _at("instanceView", "platformFaultDomain")] = None
-    statuses: Annotated[list[InstanceStatus] | None, _at("instanceView", "statuses")] = None
-    nics: Annotated[list[Reference] | None, _at("networkProfile", "networkInterfaces")] = None
+    os_type: Annotated[str | None, at("storageProfile", "osDisk", "osType")] = None
+    fault_domain: Annotated[int | None, at("instanceView", "platformFaultDomain")] = None
+    statuses: Annotated[list[InstanceStatus] | None, at("instanceView", "statuses")] = None
+    nics: Annotated[list[Reference] | None, at("networkProfile", "networkInterfaces")] = None
     availability_set: Reference | None = None
     virtual_machine_scale_set: Reference | None = None
 
@@ -126,48 +126,24 @@ class Profile(Document):
 
     priority: str = ""
     terminate: Annotated[
-        Notification, _at("scheduledEventsProfile", "terminateNotificationProfile")
+        Notification, at("scheduledEventsProfile", "terminateNotificationProfile")
     ] = Notification()
     os_image: Annotated[
-        Notification, _at("scheduledEventsProfile", "osImageNotificationProfile")
+        Notification, at("scheduledEventsProfile", "osImageNotificationProfile")
     ] = Notification()
-    health_probe: Annotated[Reference | None, _at("networkProfile", "healthProbe")] = None
-    extensions: Annotated[list[Extension], _at("extensionProfile", "extensions")] = []
+    health_probe: Annotated[Reference | None, at("networkProfile", "healthProbe")] = None
+    extensions: Annotated[list[Extension], at("extensionProfile", "extensions")] = []
 
 
 class ScaleSet(Compute):
     orchestration_mode: str = "Uniform"
-    size: Annotated[str, _at("sku", "name")] = ""
-    rule: Annotated[str, _at("scaleInPolicy", "rules", 0)] = "Default"
-    unhealthy_first: Annotated[bool, _at("scaleInPolicy", "prioritizeUnhealthyVMs")] = False
-    repairs: Annotated[bool, _at("automaticRepairsPolicy", "enabled")] = False
+    size: Annotated[str, at("sku", "name")] = ""
+    rule: Annotated[str, at("scaleInPolicy", "rules", 0)] = "Default"
+    unhealthy_first: Annotated[bool, at("scaleInPolicy", "prioritizeUnhealthyVMs")] = False
+    repairs: Annotated[bool, at("automaticRepairsPolicy", "enabled")] = False
     # None in a Flexible set that only holds VMs attached by hand, and so never scales in.
     virtual_machine_profile: Profile | None = None
 
     @property
     def flexible(self) -> bool:
         return self.orchestration_mode == "Flexible"
-
-
-class Probe(Reference):
-    name: str
-    port: int
-    request_path: str = ""
-    interval_in_seconds: int = 15
-
-
-class Pool(Reference):
-    addresses: Annotated[list[Reference], _at("backendIPConfigurations")] = []
-
-
-class BalancingRule(Document):
-    probe: Reference | None = None
-    backend_address_pool: Reference | None = None
-    backend_address_pools: list[Reference] = []
-
-
-class LoadBalancer(Reference):
-    name: str
-    probes: list[Probe] = []
-    backend_address_pools: list[Pool] = []
-    load_balancing_rules: list[BalancingRule] = []

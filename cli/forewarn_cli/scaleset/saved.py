@@ -1,4 +1,4 @@
-"""Instances from a saved `az vmss list-instances`."""
+"""Instances from a saved list."""
 
 import json
 from collections import Counter
@@ -12,12 +12,17 @@ from forewarn_cli.scaleset.resources import Vm
 
 # A full set of 1,000 with instance views, in UTF-16, is about 30 MiB.
 MAX_FILE_MIB: Final = 128
-HOW_TO_SAVE: Final = "az vmss list-instances -g GROUP -n NAME --expand instanceView -o json"
+SAVE_UNIFORM: Final = "az vmss list-instances -g GROUP -n NAME --expand instanceView -o json"
+# For a Flexible set, `list-instances` gives little more than ids, and refuses --expand.
+SAVE_FLEXIBLE: Final = "az vm list --vmss SCALE_SET_ID -o json"
 
 
 class BadFile(UsageError):
     def __init__(self, path: Path, fault: str) -> None:
-        super().__init__(f"{path}: {fault}. Save the output of `{HOW_TO_SAVE}`.")
+        super().__init__(
+            f"{path}: {fault}. For a Uniform set, save the output of `{SAVE_UNIFORM}`; "
+            f"for a Flexible one, of `{SAVE_FLEXIBLE}`."
+        )
 
 
 def read_instances(path: Path) -> list[Vm]:
@@ -32,9 +37,14 @@ def read_instances(path: Path) -> list[Vm]:
     vms = [_instance(path, number, item) for number, item in enumerate(items, 1)]
     if twice := [name for name, n in Counter(vm.name.lower() for vm in vms).items() if n > 1]:
         raise BadFile(path, f"{twice[0]} is listed twice")
-    if len({vm.id.lower().rpartition("/virtualmachines/")[0] for vm in vms if vm.id}) > 1:
-        raise BadFile(path, "these instances belong to more than one scale set")
+    if len({_owner(vm) for vm in vms if vm.id}) > 1:
+        raise BadFile(path, "these instances belong to more than one scale set, or some to none")
     return vms
+
+
+def _owner(vm: Vm) -> str:
+    flexible = vm.virtual_machine_scale_set
+    return flexible.key if flexible else vm.id.lower().rpartition("/virtualmachines/")[0]
 
 
 def _load(path: Path) -> object:

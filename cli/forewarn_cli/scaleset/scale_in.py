@@ -8,6 +8,7 @@ from itertools import islice
 from forewarn_cli.failures import UsageError
 from forewarn_cli.scaleset.resources import Vm
 from forewarn_cli.scaleset.rule import Rule
+from forewarn_cli.scaleset.saved import SAVE_FLEXIBLE, SAVE_UNIFORM
 from forewarn_contract.protection import Level
 from forewarn_contract.wording import counted, listed
 from forewarn_protocol.clock import iso_time
@@ -49,11 +50,14 @@ def predict(instances: Sequence[Vm], rule: Rule, count: int) -> Prediction:
             "Azure does not say whether protected VMs count towards a zone's size. If they do not, "
             f"{listed(otherwise - going)} would go in place of {listed(going - otherwise)}."
         )
+    uniform = all(vm.instance_id.isdecimal() for vm in vms)
     if rule is Rule.DEFAULT and any(vm.fault_domain is None for vm in free):
-        caveats.append(
-            "Default also balances fault domains, which are not known here. "
-            "`az vmss list-instances --expand instanceView` includes them."
+        how = (
+            f"`{SAVE_UNIFORM}` includes them."
+            if uniform
+            else "Name the scale set to have them read."
         )
+        caveats.append(f"Default also balances fault domains, which are not known here. {how}")
     return Prediction(removals, spared, [vm for vm in vms if vm.name not in going], caveats)
 
 
@@ -91,9 +95,14 @@ def _rank(vm: Vm, rule: Rule, by_number: bool) -> tuple[float, int, str]:
 
 def _created(vm: Vm, rule: Rule) -> float:
     if vm.time_created is None:
+        how = (
+            "Old versions of `az` leave it out: upgrade it"
+            if vm.instance_id.isdecimal()
+            else f"For a Flexible set, save the output of `{SAVE_FLEXIBLE}`"
+        )
         raise UsageError(
-            f"{vm.name} has no timeCreated, which the rule {rule} goes by. Old versions of `az` "
-            "leave it out, and so may a Flexible set's list: name the scale set instead."
+            f"{vm.name} has no timeCreated, which the rule {rule} goes by. {how}, "
+            "or name the scale set instead."
         )
     return vm.time_created.timestamp()
 

@@ -3,13 +3,13 @@
 import math
 import re
 import shlex
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, Final
 
-from forewarn_cli.scaleset.findings import Finding, Severity, az, az_update_probe
+from forewarn_cli.scaleset.findings import Finding, Severity, az
 from forewarn_cli.scaleset.inventory import Inventory
-from forewarn_cli.scaleset.resources import Probe, Profile, ScaleSet, Vm
+from forewarn_cli.scaleset.probe_checks import drain_probes
+from forewarn_cli.scaleset.resources import Profile, ScaleSet
 from forewarn_cli.scaleset.subject import Subject, names
 from forewarn_contract.protection import Level
 from forewarn_contract.wording import listed
@@ -17,14 +17,12 @@ from forewarn_protocol.clock import format_duration
 from forewarn_protocol.lead import MAX_DRAIN_LEAD_S
 
 MIN_TERMINATE_NOTICE_MINUTES: Final = 5
-MIN_PROBE_INTERVAL_S: Final = 5
 # Azure offers no OS-image notification on these series.
 _NO_OS_IMAGE_NOTICE: Final = re.compile(r"standard_[ghmn]", re.IGNORECASE)
 
 
 def check_settings(subject: Subject) -> Iterator[Finding]:
     yield from _auto_approval(subject)
-    yield from _slow_probes(subject)
     owner = subject.unit.owner
     if isinstance(owner, ScaleSet) and (profile := owner.virtual_machine_profile):
         yield from _terminate_notice(subject, owner, profile)
@@ -150,39 +148,6 @@ def _auto_approval(subject: Subject) -> Iterator[Finding]:
         )
 
 
-def _drain_probes(subject: Subject) -> Iterator[tuple[Vm, Probe, float]]:
-    """Each probe that a drain fails, with how long that VM's agent waits for it to notice."""
-    for vm, agent in subject.live_agents():
-        if traffic := agent.facts.traffic:
-            for probe in subject.inventory.traffic_probes(vm):
-                # A drain fails only an HTTP probe. A TCP one has no path.
-                if probe.request_path and traffic.probe_port in (None, probe.port):
-                    yield vm, probe, traffic.wait_s
-
-
-def _slow_probes(subject: Subject) -> Iterator[Finding]:
-    slow = defaultdict(list)
-    for vm, probe, wait_s in _drain_probes(subject):
-        if probe.interval_in_seconds > wait_s:
-            slow[probe.key].append((vm, probe, wait_s))
-    for cases in slow.values():
-        _, probe, wait_s = min(cases, key=lambda case: case[2])
-        fix = f"Probe every {MIN_PROBE_INTERVAL_S} s, which is Azure's least."
-        if wait_s < MIN_PROBE_INTERVAL_S:
-            fix += f" Also raise wait_s to {2 * MIN_PROBE_INTERVAL_S}."
-        yield subject.finding(
-            "probe_too_slow",
-            Severity.SERIOUS,
-            vms=[vm for vm, _, _ in cases],
-            message=f"The probe {probe.name} runs every {probe.interval_in_seconds} s, "
-            f"and the agents' [traffic] wait_s is {wait_s:g}.",
-            consequence="The drain hook starts while the load balancer still sends new requests.",
-            fix=fix,
-            commands=[az_update_probe(probe, "--interval", str(MIN_PROBE_INTERVAL_S))],
-            bicep=f"intervalInSeconds: {MIN_PROBE_INTERVAL_S}",
-        )
-
-
 def _repairs(subject: Subject, scale_set: ScaleSet, profile: Profile) -> Iterator[Finding]:
     if not scale_set.repairs:
         return
@@ -190,7 +155,7 @@ def _repairs(subject: Subject, scale_set: ScaleSet, profile: Profile) -> Iterato
         _endpoint(*each) for each in _health_endpoints(subject.inventory, profile) if each[1]
     }
     own_ports = {t.probe_port for _, a in subject.live_agents() if (t := a.facts.traffic)}
-    drained = {_endpoint(p.port, p.request_path) for _, p, _ in _drain_probes(subject)}
+    drained = {_endpoint(p.port, p.request_path) for _, p, _ in drain_probes(subject)}
     if ports := sorted(
         port for port, path in watched if port in own_ports or (port, path) in drained
     ):

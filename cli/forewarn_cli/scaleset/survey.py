@@ -2,13 +2,14 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
+from forewarn_cli.scaleset.balancers import Gateway, LoadBalancer
 from forewarn_cli.scaleset.inventory import Inventory, Unit
-from forewarn_cli.scaleset.resources import Compute, Document, LoadBalancer, ScaleSet, Vm
+from forewarn_cli.scaleset.resources import Compute, Document, ScaleSet, Vm
 from forewarn_contract.arm.client import Gone, arm_failures
 from forewarn_contract.arm.ids import ComputeId
 from forewarn_contract.protection import Level
@@ -113,7 +114,13 @@ class Survey:
             with suppress(Gone):
                 step = f"{owner.name} (scale set {number} of {len(scale_sets)})"
                 units.append(self._unit(owner, members[key], step))
-        return Inventory(units, others, self._load_balancers())
+        lists: dict[str, Sequence[LoadBalancer | Gateway] | None] = {
+            "load balancers": self._network_list(LoadBalancer, "loadBalancers"),
+            "application gateways": self._network_list(Gateway, "applicationGateways"),
+        }
+        balancers = [each for found in lists.values() for each in found or ()]
+        unread = [kind for kind, found in lists.items() if found is None]
+        return Inventory(units, others, balancers, unread)
 
     def _vms_with_status(self) -> list[Vm]:
         statuses = {vm.id.lower(): vm.statuses for vm in self.vms(status_only="true")}
@@ -161,18 +168,18 @@ class Survey:
                 policy = Vm.model_validate(document.as_dict()).protection_policy
                 yield vm.model_copy(update={"protection_policy": policy, "instance_id": vm.name})
 
-    def _load_balancers(self) -> list[LoadBalancer] | None:
+    def _network_list(self, kind: type[D], path: str) -> list[D] | None:
         """None if the caller may not read them."""
         from azure.core.rest import HttpRequest
 
-        # One list does not earn the network SDK's size, so it goes through the compute client.
+        # Two lists do not earn the network SDK's size, so they go through the compute client.
         url = (
-            f"/subscriptions/{self._subscription}/providers/Microsoft.Network/loadBalancers"
+            f"/subscriptions/{self._subscription}/providers/Microsoft.Network/{path}"
             f"?api-version={NETWORK_API_VERSION}"
         )
-        balancers: list[LoadBalancer] = []
+        balancers: list[D] = []
         while url:
-            self._progress(f"Reading load balancers: {len(balancers)}")
+            self._progress(f"Reading {path}: {len(balancers)}")
             self._wait(self._reads)
             with arm_failures():
                 response = self._client.send_request(HttpRequest("GET", url))
@@ -180,7 +187,7 @@ class Survey:
                     return None
                 response.raise_for_status()
             page = response.json()
-            balancers += map(LoadBalancer.model_validate, page["value"])
+            balancers += map(kind.model_validate, page["value"])
             url = page.get("nextLink")
         return balancers
 

@@ -12,6 +12,7 @@ from tests.rigs.http.fake_azure import arm_documents as documents
 from tests.rigs.http.fake_azure.arm_calls import ArmError, Target
 from tests.rigs.http.fake_azure.arm_documents import Document
 from tests.rigs.http.fake_azure.arm_gallery import Galleries
+from tests.rigs.http.fake_azure.arm_gateways import Gateway, gateway_document
 from tests.rigs.http.fake_azure.arm_jobs import Jobs
 from tests.rigs.http.fake_azure.arm_limits import Throttle
 from tests.rigs.http.fake_azure.arm_model import (
@@ -219,6 +220,8 @@ class FakeArm(Subscription):
                 return self._page(request, within(AvailabilitySet), self._availability_set)
             case "list_load_balancers":
                 return self._page(request, within(LoadBalancer), self._load_balancer)
+            case "list_gateways":
+                return self._page(request, within(Gateway), gateway_document)
             case "list_instances":
                 owner = self._find(ScaleSet, target.resource.removesuffix("/virtualmachines"))
                 return self._page(

@@ -39,6 +39,7 @@ _OPERATIONS: Final = (
     ("DELETE", r"managedidentity/userassignedidentities/[^/]+", "delete_identity"),
     ("GET", r"compute/locations/[^/]+/operations/[^/]+", "poll"),
     ("GET", r"network/loadbalancers", "list_load_balancers"),
+    ("GET", r"network/applicationgateways", "list_gateways"),
 )
 _PATH: Final = re.compile(
     r"/subscriptions/([^/]+)(?:/resourcegroups/([^/]+))?/providers/microsoft\.(.+)"

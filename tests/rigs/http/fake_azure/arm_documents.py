@@ -66,7 +66,7 @@ def vm_document(vm: Vm, unconfirmed: Unconfirmed, *, view: bool) -> Document:
             **_vm_basics(vm, view=view),
             hardwareProfile={"vmSize": vm.size},
             priority="Spot" if vm.spot else None,
-            networkProfile={"networkInterfaces": [{"id": _nic_id(vm)}]},
+            networkProfile={"networkInterfaces": [{"id": nic_id(vm)}]},
             availabilitySet=vm.availability_set and {"id": _other_case(vm.availability_set)},
             virtualMachineScaleSet=vm.scale_set and {"id": vm.scale_set.id},
             scheduledEventsPolicy=_events_policy(vm),
@@ -110,14 +110,26 @@ def instance_document(
 
 def load_balancer_document(balancer: LoadBalancer, backends: Iterable[Vm]) -> Document:
     probe = _present(
-        protocol="Http" if balancer.probe_path else "Tcp",
+        protocol="Https" if balancer.probe_tls else "Http" if balancer.probe_path else "Tcp",
         port=balancer.probe_port,
         requestPath=balancer.probe_path,
         intervalInSeconds=balancer.probe_interval_s,
     )
-    addresses = [{"id": f"{_nic_id(vm)}/ipConfigurations/primary"} for vm in backends]
-    pool = _present(backendIPConfigurations=addresses)
-    rule = {"probe": {"id": balancer.probe_id}, "backendAddressPool": {"id": balancer.pool_id}}
+    addresses = [{"id": f"{nic_id(vm)}/ipConfigurations/primary"} for vm in backends]
+    states = [
+        {
+            "properties": {
+                "networkInterfaceIPConfiguration": each,
+                "adminState": balancer.admin_state,
+            }
+        }
+        for each in addresses
+    ]
+    pool = _present(backendIPConfigurations=addresses, loadBalancerBackendAddresses=states)
+    rule = _present(
+        probe={"id": balancer.probe_id} if balancer.probed else None,
+        backendAddressPool={"id": balancer.pool_id},
+    )
     return _present(
         **_envelope(balancer, "Microsoft.Network/loadBalancers"),
         properties={
@@ -163,7 +175,7 @@ def _other_case(resource: Resource) -> str:
     return f"{resource.id.rpartition('/')[0]}/{resource.name.upper()}"
 
 
-def _nic_id(vm: Vm) -> str:
+def nic_id(vm: Vm) -> str:
     if vm.in_uniform_set:
         return f"{vm.id}/networkInterfaces/nic"
     return f"{_providers(vm)}/Microsoft.Network/networkInterfaces/{vm.name}-nic"

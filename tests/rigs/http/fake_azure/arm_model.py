@@ -38,6 +38,9 @@ class LoadBalancer(Resource):
     probe_port: int = 8099
     probe_path: str = "/healthz"
     probe_interval_s: int = 5
+    probe_tls: bool = False
+    probed: bool = True
+    admin_state: str = "None"
 
     @property
     def pool_id(self) -> str:

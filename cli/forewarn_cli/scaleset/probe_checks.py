@@ -1,0 +1,168 @@
+"""Whether whatever sends a VM traffic sees its drain, and in time."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, Final
+
+from forewarn_cli.scaleset.balancers import DRAINED_STATUS, GatewayProbe, Probe, Route
+from forewarn_cli.scaleset.findings import Finding, Severity, az_update_probe
+from forewarn_cli.scaleset.resources import Vm
+from forewarn_cli.scaleset.subject import Subject, names
+from forewarn_protocol.sync import TrafficFacts
+
+MIN_PROBE_INTERVAL_S: Final = 5
+AGENT_PATH: Final = "/healthz"
+
+
+def check_probes(subject: Subject) -> Iterator[Finding]:
+    yield from _unseen_drains(subject)
+    yield from _slow_probes(subject)
+    yield from _unbalanced(subject)
+
+
+def blindness(route: Route, traffic: TrafficFacts | None) -> str:
+    """Why this route cannot be relied on to see a drain, or nothing."""
+    probe = route.probe
+    if probe is None:
+        return "has no probe"
+    if route.forced_up:
+        return "ignores its probe, because the admin state is Up"
+    if traffic is None:
+        return "sends traffic to agents that have no [traffic]"
+    if not probe.speaks_http:
+        return f"has a {probe.protocol.upper()} probe, which connects to a drained VM too"
+    if probe.passes_a_drained_vm:
+        return f"has a probe that takes {DRAINED_STATUS} for healthy"
+    if traffic.probe_port is None:
+        return ""
+    if probe.port != traffic.probe_port:
+        return f"probes port {probe.port}, and the agents' probe_port is {traffic.probe_port}"
+    if (probe.protocol.lower(), _path(probe)) != ("http", AGENT_PATH):
+        return (
+            f"asks the agent for {_path(probe)} over {probe.protocol.upper()}, "
+            f"and it serves only {AGENT_PATH} over HTTP"
+        )
+    return ""
+
+
+def _path(probe: Probe) -> str:
+    return "/" + probe.request_path.removeprefix("/").partition("?")[0]
+
+
+def drain_probes(subject: Subject) -> Iterator[tuple[Vm, Probe, float]]:
+    """Each probe that a drain fails, with how long that VM's agent waits for it to notice."""
+    for vm, agent in subject.live_agents():
+        if traffic := agent.facts.traffic:
+            for route in subject.inventory.routes(vm):
+                if route.probe and not blindness(route, traffic):
+                    yield vm, route.probe, traffic.wait_s
+
+
+def _unseen_drains(subject: Subject) -> Iterator[Finding]:
+    cases: dict[tuple[str, Severity, str], dict[str, Vm]] = defaultdict(dict)
+    for vm, agent in subject.live_agents():
+        traffic, routes = agent.facts.traffic, subject.inventory.routes(vm)
+        for route in routes:
+            if cause := blindness(route, traffic):
+                message = f"The rule {route.rule} of the {route.balancer} {cause}."
+                severity = _severity(route, routes, traffic)
+                cases[message, severity, _remedy(route, traffic)][vm.id] = vm
+    for (message, severity, fix), vms in cases.items():
+        yield subject.finding(
+            "drain_unseen",
+            severity,
+            vms=vms.values(),
+            message=message,
+            consequence="It cannot tell a drained VM from one in service, so requests fail."
+            if severity is Severity.SERIOUS
+            else "Requests fail in a drain, unless your app or drain hook fails that probe.",
+            fix=fix,
+        )
+
+
+def _severity(route: Route, routes: list[Route], traffic: TrafficFacts | None) -> Severity:
+    """A warning where the set-up may be right, by means that cannot be seen from here."""
+    probe = route.probe
+    if probe is None or route.forced_up:
+        return Severity.SERIOUS
+    if traffic is None:
+        return Severity.WARNING
+    # Agents do not say whether they keep a flag file beside a probe_port that is in use.
+    may_read_a_flag = (
+        probe.speaks_http
+        and not probe.passes_a_drained_vm
+        and probe.port != traffic.probe_port
+        and any(not blindness(other, traffic) for other in routes)
+    )
+    return Severity.WARNING if may_read_a_flag else Severity.SERIOUS
+
+
+def _remedy(route: Route, traffic: TrafficFacts | None) -> str:
+    # No command: one probe may serve other groups, whose VMs would all fail the new one.
+    if route.forced_up:
+        return "Set each VM's admin state in the pool to None."
+    if traffic is None:
+        return "Add [traffic] to the agents' config, and give the rule an HTTP probe that it fails."
+    if traffic.probe_port is None:
+        return (
+            f"Give the rule an HTTP probe of a path that answers {DRAINED_STATUS} while flag_file "
+            "exists, and have it take only success for healthy."
+        )
+    return (
+        f"Give the rule an HTTP probe of {AGENT_PATH} on port {traffic.probe_port}, and have it "
+        "take only success for healthy. If your app reads flag_file instead, drop probe_port."
+    )
+
+
+def _slow_probes(subject: Subject) -> Iterator[Finding]:
+    slow = defaultdict(list)
+    for vm, probe, wait_s in drain_probes(subject):
+        if probe.notices_in_s > wait_s:
+            slow[probe.key].append((vm, probe, wait_s))
+    for cases in slow.values():
+        _, probe, wait_s = min(cases, key=lambda case: case[2])
+        which = f"The probe {probe.name}" if probe.id else "A gateway's default probe, of /,"
+        yield subject.finding(
+            "probe_too_slow",
+            Severity.SERIOUS,
+            vms={vm.id: vm for vm, _, _ in cases}.values(),
+            message=f"{which} takes up to {probe.notices_in_s} s to see a drain, "
+            f"and the agents' [traffic] wait_s is {wait_s:g}.",
+            consequence="The drain hook starts while new requests still arrive.",
+            **_speed_up(probe, wait_s),
+        )
+
+
+def _speed_up(probe: Probe, wait_s: float) -> dict[str, Any]:
+    every = MIN_PROBE_INTERVAL_S
+    also = f" Also raise wait_s to {2 * every}." if wait_s < every else ""
+    if not isinstance(probe, GatewayProbe):
+        return {
+            "fix": f"Probe every {every} s, which is Azure's least.{also}",
+            "commands": [az_update_probe(probe, "--interval", str(every))],
+            "bicep": f"intervalInSeconds: {every}",
+        }
+    options = ("--interval", str(every), "--timeout", str(every), "--threshold", "1")
+    return {
+        "fix": f"Use a custom probe that runs every {every} s and acts on one failure, "
+        f"or raise wait_s above {probe.notices_in_s}.{also}",
+        "commands": [az_update_probe(probe, *options)] if probe.id else [],
+        "bicep": f"interval: {every}, timeout: {every}, unhealthyThreshold: 1",
+    }
+
+
+def _unbalanced(subject: Subject) -> Iterator[Finding]:
+    if subject.inventory.unread:
+        return
+    agents = subject.live_agents()
+    if vms := [vm for vm, a in agents if a.facts.traffic and not subject.inventory.routes(vm)]:
+        yield subject.finding(
+            "no_balancer",
+            Severity.NOTE,
+            vms=vms,
+            message=f"The agent has [traffic] on {names(vms)}, and no rule of a load balancer or "
+            "application gateway in this subscription leads to their network interfaces.",
+            consequence="Nothing that was examined sees their drains.",
+            fix="If a pool lists them by address, or something else sends them traffic, "
+            "check its probe yourself.",
+        )
