@@ -27,14 +27,15 @@ class Protos:
 
 
 class Log(logging.Handler):
-    """What the app sends towards Application Insights. The worker's own lines do not go there."""
+    """What the app sends towards Application Insights. The host drops a line with no invocation."""
 
     def __init__(self):
         super().__init__()
         self.lines = []
 
     def emit(self, record):
-        if not record.name.startswith("azure.functions"):
+        worker = sys.modules.get("azure_functions_runtime")
+        if not record.name.startswith("azure.functions") and worker.invocation_id_cv.get():
             self.lines.append([record.name, record.getMessage()])
 
 

@@ -8,7 +8,6 @@ from azure.identity import ManagedIdentityCredential
 
 from forewarn_contract.arm.instances import Instances
 from forewarn_control.hosts.invocation_logs import (
-    enter_invocation,
     set_up_logging,
     within_invocation,
 )
@@ -51,8 +50,7 @@ def _build(settings: AppSettings) -> func.AsgiFunctionApp:
 
     @functions.function_name("sweep")
     @functions.timer_trigger(schedule=SWEEP_SCHEDULE, arg_name="timer", use_monitor=False)
-    def on_timer(timer: func.TimerRequest, context: func.Context) -> None:
-        enter_invocation(context.thread_local_storage, context.invocation_id)
+    def on_timer(timer: func.TimerRequest) -> None:
         sweep(plane, Dispatcher(plane, os.environ), chores=[leases.sweep, directory.prune])
 
     return functions

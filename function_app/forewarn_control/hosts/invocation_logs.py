@@ -1,44 +1,37 @@
 """Logging under the Functions host, which drops any line that it cannot tie to an invocation.
 
-The worker knows the invocation on its own threads only, and FastAPI runs routes on others.
+On Python 3.13 the worker reads the invocation from a context variable of its own. It sets that
+for a timer, but not for an async function, whose routes FastAPI runs on other threads.
 """
 
 import logging
-from contextvars import ContextVar
-from typing import Any, Final
+import sys
+from typing import Final
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-# The worker's thread-local storage, and the invocation's id.
-_INVOCATION: Final[ContextVar[tuple[Any, str] | None]] = ContextVar("invocation", default=None)
-
-
-def enter_invocation(thread_local_storage: Any, invocation_id: str) -> None:
-    _INVOCATION.set((thread_local_storage, invocation_id))
+# Loaded by the worker before the app, and no part of the zip.
+WORKER_MODULE: Final = "azure_functions_runtime"
 
 
 def within_invocation(app: ASGIApp) -> ASGIApp:
+    invocation = getattr(sys.modules.get(WORKER_MODULE), "invocation_id_cv", None)
+    if invocation is None:
+        return app
+
     async def call(scope: Scope, receive: Receive, send: Send) -> None:
-        if storage := scope.get("azure_functions.thread_local_storage"):
-            enter_invocation(storage, scope["azure_functions.invocation_id"])
-        await app(scope, receive, send)
+        # A route's thread gets a copy of this context.
+        token = invocation.set(scope.get("azure_functions.invocation_id"))
+        try:
+            await app(scope, receive, send)
+        finally:
+            invocation.reset(token)
 
     return call
 
 
-class _MarkThread(logging.Handler):
-    """Writes nothing. It runs just before the worker's own handler, on the same thread."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if invocation := _INVOCATION.get():
-            storage, invocation_id = invocation
-            storage.invocation_id = invocation_id
-
-
 def set_up_logging() -> None:
-    ours = logging.getLogger("forewarn")
-    ours.setLevel(logging.INFO)
-    ours.addHandler(_MarkThread())
+    logging.getLogger("forewarn").setLevel(logging.INFO)
     # At INFO these write two lines for every call to storage.
     for library in ("azure", "msal"):
         logging.getLogger(library).setLevel(logging.WARNING)

@@ -1,14 +1,15 @@
 """A stand-in for the Functions host, run as `python functions_host.py APP_DIR TLS_DIR`.
 
 It loads `function_app.py` and calls what that declares, as the worker does. It prints its URL,
-then one JSON line for each log record. `POST /admin/functions/NAME` fires a timer.
+then one JSON line for each log record that the host would keep.
+`POST /admin/functions/NAME` fires a timer.
 """
 
 import asyncio
 import json
 import logging
 import sys
-import threading
+from contextvars import ContextVar
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlencode
@@ -18,7 +19,8 @@ import azure.functions as func
 
 from forewarn_sim.azure.serving import Authority, LoopbackServer, Response
 
-WORKER_THREAD = threading.local()
+# As on Python 3.13, where the worker reads this and ignores `thread_local_storage`.
+INVOCATION = ContextVar("invocation_id", default=None)
 
 
 class HostLog(logging.Handler):
@@ -26,9 +28,10 @@ class HostLog(logging.Handler):
         line = {
             "logger": record.name,
             "message": self.format(record),
-            "invocation": getattr(WORKER_THREAD, "invocation_id", None),
+            "invocation": INVOCATION.get(),
         }
-        print(json.dumps(line), flush=True)
+        if line["invocation"]:
+            print(json.dumps(line), flush=True)
 
 
 def new_context(name):
@@ -36,7 +39,7 @@ def new_context(name):
         function_name=name,
         function_directory=".",
         invocation_id=str(uuid4()),
-        thread_local_storage=WORKER_THREAD,
+        thread_local_storage=SimpleNamespace(),
         trace_context=None,
         retry_context=None,
     )
@@ -45,6 +48,7 @@ def new_context(name):
 def main():
     logging.basicConfig(level=logging.INFO, handlers=[HostLog()], format="%(message)s")
     sys.path.insert(0, sys.argv[1])
+    sys.modules["azure_functions_runtime"] = SimpleNamespace(invocation_id_cv=INVOCATION)
     from function_app import app
 
     functions = {each.get_function_name(): each.get_user_function() for each in app.get_functions()}
@@ -53,7 +57,11 @@ def main():
     def answer(request):
         if request.path.startswith("/admin/functions/"):
             name = request.path.rpartition("/")[2]
-            functions[name](timer=None, context=new_context(name))
+            token = INVOCATION.set(str(uuid4()))
+            try:
+                functions[name](timer=None)
+            finally:
+                INVOCATION.reset(token)
             return Response(202)
         url = f"{server.url}{request.path}?{urlencode(request.query, doseq=True)}"
         call = functions["http_app_func"](
