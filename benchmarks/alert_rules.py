@@ -14,7 +14,7 @@ USD_PER_WATCHED_VM: Final = 0.10
 
 
 def monthly_usd(*, watched_vms: int = 0, failing_groups: int = 0) -> float:
-    """With the defaults, no VM is named for `vm-down`. A group is a series while its drains fail."""
+    """By default no VM is named for `vm-down`. A group is a series while its drains fail."""
     further_series = sum(SPLIT_BY_GROUP.values()) * max(0, failing_groups - 1)
     return (
         len(SPLIT_BY_GROUP) * USD_PER_LOG_RULE

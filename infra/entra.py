@@ -6,10 +6,12 @@ Works on the Azure CLI's current subscription. Safe to run again: it removes not
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import time
 import uuid
+from collections.abc import Mapping
 from typing import Any
 
 Json = dict[str, Any]
@@ -26,11 +28,18 @@ ROLES = {
 NOT_REPLICATED = (
     "Request_ResourceNotFound",
     "does not reference a valid application object",
+    " does not exist ",
+    # Entra's own grammar.
+    "service principal being created must in the local tenant",
     "cannot be found in the AppPermissions sets",
     "Permission being assigned was not found",
 )
 # Entra keeps a deleted registration for 30 days, and its name with it.
 NAME_IS_TAKEN = "same value for property uniqueName"
+FREE_THE_NAME = (
+    "A deleted registration holds the name. In Entra, under App registrations > "
+    "Deleted applications, restore Forewarn's or delete it permanently."
+)
 RETRY_WAITS_S = (1, 2, 4, 8, 15, 30)
 
 
@@ -38,10 +47,16 @@ class AzError(Exception):
     """The Azure CLI failed; the message is its own."""
 
 
-def az(*arguments: str) -> Any:
+def az(*arguments: str, environment: Mapping[str, str] | None = None) -> Any:
     try:
         done = subprocess.run(
-            ["az", *arguments, "--output", "json"], capture_output=True, text=True, check=False
+            ["az", *arguments, "--output", "json"],
+            env={**os.environ, **(environment or {})},
+            # A question of its own would wait unseen, since its output is captured.
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            check=False,
         )
     except FileNotFoundError:
         raise AzError("The Azure CLI (az) is not on PATH.") from None
@@ -129,8 +144,7 @@ def assign(root: str, resource_id: str, wanted: set[tuple[str, str]]) -> None:
         graph("POST", url, {"principalId": principal, "resourceId": resource_id, "appRoleId": role})
 
 
-def register(assignments: set[tuple[str, str]]) -> str:
-    subscription = az("account", "show")["id"]
+def register(subscription: str, assignments: set[tuple[str, str]]) -> str:
     root = az("cloud", "show")["endpoints"]["microsoftGraphResourceId"].rstrip("/") + "/v1.0"
     # One registration for each subscription, so that neither a token nor a role reaches another.
     # Display names are not unique, so they cannot be what finds it again.
@@ -160,16 +174,13 @@ def main() -> int:
             help=f"give a user, group or service principal the {name} role (repeatable)",
         )
     holders = vars(parser.parse_args())
+    assignments = {(str(who), ROLES[name][0]) for name in ROLES for who in holders[name]}
     try:
-        print(register({(str(who), ROLES[name][0]) for name in ROLES for who in holders[name]}))
+        print(register(az("account", "show")["id"], assignments))
     except AzError as error:
         print(error, file=sys.stderr)
         if NAME_IS_TAKEN in str(error):
-            print(
-                "A deleted registration holds the name. In Entra, under App registrations > "
-                "Deleted applications, restore Forewarn's or delete it permanently.",
-                file=sys.stderr,
-            )
+            print(FREE_THE_NAME, file=sys.stderr)
         return 1
     return 0
 

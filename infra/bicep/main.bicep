@@ -30,6 +30,9 @@ param vmRegions string[] = [location]
 @description('Uniform scale sets that get the availability alert. Azure needs a rule for each.')
 param uniformScaleSetIds string[] = []
 
+@description('Object ids of those who may publish the agent with `forewarn enroll`.')
+param enrollerIds string[] = []
+
 @description('Secrets for the alert routes in the policy.')
 param alertSecrets {
   @description('Resource id of a key vault that uses Azure RBAC.')
@@ -184,6 +187,19 @@ module privateEndpoints 'modules/private-endpoint.bicep' = [
     }
   }
 ]
+
+module gallery 'modules/gallery.bicep' = {
+  scope: group
+  name: 'gallery'
+  params: {
+    name: name
+    storageName: 'stfwagent${suffix}'
+    location: location
+    tags: tags
+    controlUrl: app.outputs.url
+    enrollerIds: enrollerIds
+  }
+}
 
 module alerts 'modules/alerts.bicep' = {
   scope: group

@@ -5,6 +5,7 @@ param name = readEnvironmentVariable('AZURE_ENV_NAME', 'forewarn')
 param location = readEnvironmentVariable('AZURE_LOCATION')
 param clientId = readEnvironmentVariable('FOREWARN_CLIENT_ID')
 param alertEmails = [readEnvironmentVariable('ALERT_EMAIL')]
+param enrollerIds = filter([readEnvironmentVariable('FOREWARN_ENROLLER_ID', '')], id => id != '')
 
 // param vmScopes = ['/subscriptions/.../resourceGroups/prod-db']
 // param vmRegions = ['westeurope', 'northeurope']

@@ -1,38 +1,48 @@
 """The real Bicep compiler, from conda-forge, and ways to look into what it emits."""
 
 import os
-import platform
 import subprocess
 
 from release import tools
+from tests.release import x86
 
 VERSION = "0.29.47"
-# conda-forge has .NET for x86_64 only. Elsewhere it runs under Debian's qemu, unpacked beside it.
-EMULATED = platform.machine() != "x86_64"
+BICEP = tools.ROOT / "infra" / "bicep"
+PARAMETERS = {
+    "AZURE_LOCATION": "westeurope",
+    "FOREWARN_CLIENT_ID": "11111111-1111-1111-1111-111111111111",
+    "ALERT_EMAIL": "ops@example.com",
+}
 
 
 def install(folder):
-    packages = [f"bicep={VERSION}=h267e887_0", "dotnet=8", "libzlib", "sysroot_linux-64=2.28"]
-    tools.install_from_conda_forge(folder, "--platform", "linux-64", *packages)
-    if EMULATED:
-        tools.run("apt-get", "download", "-qq", "qemu-user-static", cwd=folder)
-        tools.run("dpkg-deb", "-x", *folder.glob("qemu-user-static_*.deb"), folder / "qemu")
+    x86.install(folder, f"bicep={VERSION}=h267e887_0", "dotnet=8", "libzlib")
+
+
+def compile_entry_templates(folder):
+    # Building the parameter file compiles main.bicep too.
+    commands = {
+        "main": ("build-params", BICEP / "main.bicepparam"),
+        "example": ("build", BICEP / "example" / "scale-set.bicep"),
+    }
+    running = {
+        name: start(*command, environment=PARAMETERS, slot=slot)
+        for slot, (name, command) in enumerate(commands.items())
+    }
+    for name, process in running.items():
+        output, diagnostics = process.communicate()
+        (folder / f"{name}.json").write_text(output)
+        (folder / f"{name}.log").write_text(f"{diagnostics}exit code {process.returncode}")
 
 
 def start(*arguments, environment, slot):
     """Start the compiler. Give those that run side by side different slots."""
     folder = tools.once(tools.TOOLS / f"bicep-{VERSION}", install)
-    command = [folder / "lib/dotnet/dotnet", "exec", folder / "libexec/bicep/bicep.dll"]
-    if EMULATED:
-        # One core each: x86 code relies on a memory order that qemu does not keep between cores.
-        cores = sorted(os.sched_getaffinity(0))
-        command = [
-            *("taskset", "-c", str(cores[slot % len(cores)])),
-            folder / "qemu/usr/bin/qemu-x86_64-static",
-            *("-L", folder / "x86_64-conda-linux-gnu/sysroot"),
-            *("-E", f"LD_LIBRARY_PATH={folder / 'lib'}"),
-            *command,
-        ]
+    command = [
+        *x86.command(folder, folder / "lib/dotnet/dotnet", slot),
+        "exec",
+        folder / "libexec/bicep/bicep.dll",
+    ]
     dotnet = {
         "DOTNET_ROOT": str(folder / "lib/dotnet"),
         "DOTNET_CLI_TELEMETRY_OPTOUT": "1",

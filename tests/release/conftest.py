@@ -1,8 +1,10 @@
+import json
 import os
 
 import pytest
 
 from release import agent, tools
+from tests.release import bicep
 
 
 @pytest.fixture(scope="session")
@@ -44,3 +46,13 @@ def rpm(build_once, agent_library):
 @pytest.fixture(scope="session")
 def unpacked_deb(build_once, deb):
     return build_once("unpacked-deb", lambda root: tools.run("dpkg-deb", "-x", deb, root))
+
+
+@pytest.fixture(scope="session")
+def compiled(build_once):
+    return build_once("bicep", bicep.compile_entry_templates)
+
+
+@pytest.fixture(scope="session")
+def main(compiled):
+    return json.loads(json.loads((compiled / "main.json").read_text())["templateJson"])

@@ -14,44 +14,13 @@ from tests.release import bicep
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
 
-BICEP = ROOT / "infra" / "bicep"
-PARAMETERS = {
-    "AZURE_LOCATION": "westeurope",
-    "FOREWARN_CLIENT_ID": "11111111-1111-1111-1111-111111111111",
-    "ALERT_EMAIL": "ops@example.com",
-}
 BUILT_IN_ROLES = {
     "0a9a7e1f-b9d0-4cc4-a60d-0319b160aaa3": "Storage Table Data Contributor",
     "b7e6dc6d-f1e8-4753-8033-0f276bb0955b": "Storage Blob Data Owner",
+    "ba92f5b4-2d11-453d-a403-e96b0029c9fe": "Storage Blob Data Contributor",
     "3913510d-42f4-4e42-8a64-420c390055eb": "Monitoring Metrics Publisher",
     "4633458b-17de-408a-b874-0445c86b69e6": "Key Vault Secrets User",
 }
-
-
-def compile_entry_templates(folder):
-    # Building the parameter file compiles main.bicep too.
-    commands = {
-        "main": ("build-params", BICEP / "main.bicepparam"),
-        "example": ("build", BICEP / "example" / "scale-set.bicep"),
-    }
-    running = {
-        name: bicep.start(*command, environment=PARAMETERS, slot=slot)
-        for slot, (name, command) in enumerate(commands.items())
-    }
-    for name, process in running.items():
-        output, diagnostics = process.communicate()
-        (folder / f"{name}.json").write_text(output)
-        (folder / f"{name}.log").write_text(f"{diagnostics}exit code {process.returncode}")
-
-
-@pytest.fixture(scope="session")
-def compiled(build_once):
-    return build_once("bicep", compile_entry_templates)
-
-
-@pytest.fixture(scope="session")
-def main(compiled):
-    return json.loads(json.loads((compiled / "main.json").read_text())["templateJson"])
 
 
 @pytest.fixture(scope="session")
@@ -86,10 +55,11 @@ def test_the_host_is_given_its_storage_by_both_name_and_address(main):
 
 
 def test_nothing_can_be_reached_with_a_key_or_without_tls(main):
-    storage = only(main, "Microsoft.Storage/storageAccounts")
-    assert storage["allowSharedKeyAccess"] is False
-    assert storage["allowBlobPublicAccess"] is False
-    assert storage["supportsHttpsTrafficOnly"] is True
+    own, packages = bicep.find(main, "Microsoft.Storage/storageAccounts")
+    for storage in (own["properties"], packages["properties"]):
+        assert storage["allowSharedKeyAccess"] is False
+        assert storage["allowBlobPublicAccess"] is False
+        assert storage["supportsHttpsTrafficOnly"] is True
     assert only(main, "Microsoft.Web/sites")["httpsOnly"] is True
     assert only(main, "Microsoft.Web/sites/basicPublishingCredentialsPolicies")["allow"] is False
     assert only(main, "Microsoft.Insights/components")["DisableLocalAuth"] is True
@@ -118,7 +88,7 @@ def test_each_built_in_role_is_granted_on_one_narrow_scope(main):
         value = variables[re.search(r"variables\('(\w+)'\)", expression)[1]]
         if isinstance(value, list):
             return [name for each in value for name in role_names(each)]
-        return [BUILT_IN_ROLES[value]]
+        return role_names(value) if value.startswith("[") else [BUILT_IN_ROLES[value]]
 
     granted = []
     for assignment in bicep.find(main, "Microsoft.Authorization/roleAssignments"):
@@ -129,6 +99,7 @@ def test_each_built_in_role_is_granted_on_one_narrow_scope(main):
     assert sorted(granted) == [
         ("Key Vault Secrets User", "Microsoft.KeyVault/vaults/secrets"),
         ("Monitoring Metrics Publisher", "Microsoft.Insights/components"),
+        *[("Storage Blob Data Contributor", "Microsoft.Storage/storageAccounts")] * 2,
         ("Storage Blob Data Owner", "Microsoft.Storage/storageAccounts"),
         ("Storage Table Data Contributor", "Microsoft.Storage/storageAccounts"),
     ]

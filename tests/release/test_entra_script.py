@@ -23,7 +23,7 @@ def register(*arguments):
 
 
 def test_registers_roles_and_scope_and_a_second_run_changes_nothing(az):
-    az.save_tenant({"replica_behind": True})
+    az.save_tenant({"replica_behind": "Request_ResourceNotFound"})
     first = register("--operator", ADMINS, "--reader", SUPPORT)
     state = az.load_tenant()
     (app,) = state["applications"].values()

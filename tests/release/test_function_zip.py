@@ -96,6 +96,32 @@ def test_the_worker_indexes_the_zip_and_runs_a_sync_and_a_sweep(built, tmp_path)
     assert asked_for <= {*lines["forewarn.sweep"], *lines["forewarn.history"]}
 
 
+def test_a_warning_from_a_routes_thread_is_tied_to_its_invocation(built, tmp_path):
+    with Cloud(tmp_path) as cloud:
+        identity = Identity("agents")
+        vm = cloud.arm.add_instance(cloud.arm.add_scale_set("rg", "web", identities=(identity,)))
+        picture = Picture(vm=facts(vm), agent=AgentFacts(version="1", drain_lead_s=120))
+        body = json.dumps(asdict(SyncRequest(mark=Mark(epoch=1, seq=1), picture=picture)))
+        cloud.arm.outage = 400
+        call = http("POST", SYNC_PATH, cloud.entra.token(identity.principal_id), body)
+        (reply,) = drive(built, cloud.environment, [call])["replies"]
+    assert (reply["status"], "outage" in str(reply["log"])) == (503, True)
+
+
+def test_without_azures_python_the_same_zip_is_built_less_its_bytecode(
+    built, build_once, monkeypatch
+):
+    def missing(version):
+        raise tools.BuildError("None here.")
+
+    def names(folder):
+        return set(zipfile.ZipFile(folder / "forewarn-function.zip").namelist())
+
+    monkeypatch.setattr(tools, "python", missing)
+    plain = build_once("plain", lambda out: function.build(out / "work", out, platform.machine()))
+    assert names(plain) == {name for name in names(built) if "__pycache__" not in name}
+
+
 def test_the_zip_holds_the_control_plane_alone_with_its_bytecode(built):
     assert {path.name for path in (built / "app").iterdir()} == {
         ".python_packages",
@@ -104,6 +130,7 @@ def test_the_zip_holds_the_control_plane_alone_with_its_bytecode(built):
     }
     names = {path.name for path in (built / PACKAGES).iterdir()}
     assert {name for name in names if "forewarn" in name} == {
+        "forewarn_contract",
         "forewarn_control",
         "forewarn_protocol",
     }

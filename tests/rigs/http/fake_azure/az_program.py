@@ -70,8 +70,8 @@ def rest(state, url, method, body, headers):
         api = {"oauth2PermissionScopes": [], "preAuthorizedApplications": []}
         blank = {"appId": str(uuid.uuid4()), "identifierUris": [], "appRoles": [], "api": api}
         return keyed(apps, match[1], blank, method, body, headers)
-    if state.pop("replica_behind", False):
-        refuse("Request_ResourceNotFound", "No such object.")
+    if message := state.pop("replica_behind", ""):
+        refuse("Request_BadRequest", message)
     if match := re.fullmatch(r"applications/(.+)", path):
         (app,) = (app for app in apps.values() if app["id"] == match[1])
         return update_application(app, body)
