@@ -64,6 +64,8 @@ def _add(target: Path, pins: list[str], options: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         run(
             *(sys.executable, "-m", "pip", "install", "--target", folder, "--no-deps"),
+            # Some versions of pip hold a wheel to their own Python, whatever --python-version is.
+            "--ignore-requires-python",
             *("--only-binary", ":all:", "--no-compile", *options, *pins),
         )
         # Console scripts name this machine's interpreter.

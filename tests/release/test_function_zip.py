@@ -43,7 +43,7 @@ def drive(built, environment, calls):
     driver = Path(__file__).with_name("drive_worker.py")
     # The loopback guard arrives through PYTHONPATH, and no other package does.
     done = subprocess.run(
-        [python, "-s", driver, built / "app", built / "worker"],
+        [python, "-sB", driver, built / "app", built / "worker"],
         env=os.environ | environment,
         input=json.dumps(calls),
         capture_output=True,
@@ -105,7 +105,8 @@ def test_a_warning_from_a_routes_thread_is_tied_to_its_invocation(built, tmp_pat
         cloud.arm.outage = 400
         call = http("POST", SYNC_PATH, cloud.entra.token(identity.principal_id), body)
         (reply,) = drive(built, cloud.environment, [call])["replies"]
-    assert (reply["status"], "outage" in str(reply["log"])) == (503, True)
+    assert reply["status"] == 503
+    assert "it answered 400" in str(reply["log"])
 
 
 def test_without_azures_python_the_same_zip_is_built_less_its_bytecode(

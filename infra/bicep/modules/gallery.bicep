@@ -63,7 +63,7 @@ resource gallery 'Microsoft.Compute/galleries@2025-03-03' = {
   location: location
   tags: union(tags, {
     'forewarn-url': controlUrl
-    'forewarn-packages': '${account.properties.primaryEndpoints.blob}${account::blobs::packages.name}'
+    'forewarn-packages': 'https://${account.name}.blob.${environment().suffixes.storage}/${account::blobs::packages.name}'
   })
   identity: { type: 'UserAssigned', userAssignedIdentities: { '${identity.id}': {} } }
   properties: {}
