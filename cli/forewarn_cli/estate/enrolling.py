@@ -92,7 +92,7 @@ def _probed_ports(
         return {}
     with arm.account.surveying() as survey:
         inventory = survey.inventory({each.group for each in targets}.__contains__)
-    if inventory.load_balancers is None:
+    if inventory.unread:
         # Any of them may be probed.
         return {vm_id: [port] for vm_id, port in ports.items() if port}
     vms = (vm for unit in inventory.units for vm in unit.vms)
