@@ -8,12 +8,13 @@ from benchmarks.cost import MONTH_S, Work, bill
 from benchmarks.shapes import Shape
 from forewarn_control.storage.backends.sqlite import SqliteStore
 from forewarn_control.storage.rows.groups import EVENT, partition_of
+from tests.rigs.plane.stories import roll_call
 from tests.rigs.plane.world import World
 
 
 @pytest.mark.parametrize(("group_vms", "history_days"), [(3, 0), (150, 5)])
-def test_an_idle_heartbeat_is_two_storage_calls_at_any_size(group_vms, history_days):
-    assert storage.heartbeat_calls(group_vms, history_days) == 2
+def test_an_idle_heartbeat_is_three_storage_calls_at_any_size(group_vms, history_days):
+    assert storage.heartbeat_calls(group_vms, history_days) == 3
 
 
 def test_status_and_a_days_history_read_no_more_rows_from_ten_times_the_history():
@@ -55,7 +56,7 @@ def test_a_sweep_of_idle_groups_writes_only_that_it_ran():
 def test_a_lone_vm_costs_its_heartbeats_and_little_more_for_its_events():
     idle, events = cost.group_work(Shape("lone", 1, shares_feed=False))
     assert idle.http_calls == pytest.approx(MONTH_S / 300, rel=0.15)
-    assert idle.transactions == pytest.approx(2 * idle.http_calls)
+    assert idle.transactions == pytest.approx(3 * idle.http_calls)
     assert 0 < events.http_calls < idle.http_calls / 10
 
 
@@ -78,14 +79,14 @@ def test_a_pass_of_several_transactions_frees_each_slot_before_it_fills_it():
             return etags
 
     world = World('[defaults]\nmax_unavailable = "50%"', store=Watched(":memory:"))
-    world.call_s = 0
+    world.call_s, world.peers_call = 0, False
     vms = world.scale_set(120)
     # Those that go first have the later rows.
     for number, vm in enumerate(vms):
         vm.report(world.event("Reboot", vm, due_in=2000 - number))
-    world.sweep()
+    roll_call(world)
     for vm in vms[60:]:
         vm.recover()
-    world.sweep()
+    roll_call(world)
     assert len(world.history(step="admitted")) == 120
     assert max(held) == 60

@@ -8,7 +8,7 @@ from forewarn_control.services.alerting.dispatch import Dispatcher
 from forewarn_control.services.protection import ledger
 from forewarn_protocol.sync import Drain, Phase
 from tests.rigs.http.cli import HOSTILE, flat
-from tests.rigs.plane.stories import announce, busy_fleet
+from tests.rigs.plane.stories import announce, busy_fleet, roll_call
 
 
 def row_of(text, event):
@@ -95,11 +95,7 @@ def test_a_wave_is_summed_up_on_a_terminal_and_whole_in_a_pipe(cli, world):
         vm.sync()
         if number % 2:
             announce(world, "Reboot", vm, due_in=7200)
-    world.now += 30
-    for vm in world.vms:
-        vm.call()
-    world.now += 10
-    world.sweep()
+    roll_call(world)
     screen = cli.out("status", columns=80)
     assert len(screen.splitlines()) < 80
     assert "needs_person also in 497 groups" in screen

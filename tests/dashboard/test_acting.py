@@ -90,6 +90,27 @@ def test_approval_is_consent_unless_force_is_ticked(page, dashboard, plane, worl
     assert world.history(step="approved")[0].reason == "forced_by_operator"
 
 
+def test_a_strict_hold_is_marked_and_its_forecast_is_shown(page, dashboard, world):
+    vms = world.scale_set(5)
+    visit(page, dashboard, "group", name="prod/web")
+    button(page, "Hold…").click()
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_label("Reason").fill("Sale")
+    dialog.get_by_label("Strict").check()
+    button(dialog, "Hold").click()
+    expect(dialog).to_contain_text("It never gives way.")
+    button(dialog, "Close").click()
+    for vm in vms:
+        announce(world, "Reboot", vm, due_in=7200 + 60)
+    refresh(page)
+    expect(region(page, "Holds")).to_contain_text("strict")
+    expect(page.locator(".stats")).to_contain_text("A limit breaks")
+    place_hold(world.plane, "prod/web", 7200, "Sale", "ops")
+    refresh(page)
+    expect(region(page, "Holds")).to_contain_text("may give way")
+    expect(region(page, "Open events")).to_contain_text("early so that no limit breaks")
+
+
 def test_a_reader_is_offered_no_action(page, dashboard, plane, world, lone_event):
     place_hold(world.plane, "prod/other", 600, "Sale", "ops")
     actions = page.locator("[aria-haspopup=dialog]")
@@ -98,7 +119,11 @@ def test_a_reader_is_offered_no_action(page, dashboard, plane, world, lone_event
     plane.gate.role = Role.READER
     refresh(page)
     expect(page.locator(".role")).to_have_text("Reader")
-    for name, params in (("", {}), ("group", {"name": "prod/db"}), ("event", {"id": "e0001"})):
+    for name, params in (
+        ("", {}),
+        ("group", {"name": "prod/db"}),
+        ("event", {"id": lone_event.id}),
+    ):
         visit(page, dashboard, name, **params)
         assert actions.count() == 0
 

@@ -18,6 +18,15 @@ def announce(world, kind, *vms, noted=False, **fields):
     return event
 
 
+def roll_call(world):
+    """A pass takes in what has been reported, every VM calls once, and a pass decides."""
+    world.sweep()
+    world.now += 1
+    for vm in world.vms:
+        vm.call()
+    world.sweep()
+
+
 BUSY_POLICY = """
 [[groups]]
 match = "etcd"
