@@ -3,6 +3,9 @@
 from enum import StrEnum
 from typing import Final
 
+# The group of an alert that concerns them all.
+EVERY_GROUP: Final = "*"
+
 
 class AlertKind(StrEnum):
     """Within a severity they are shown in this order: what a person can still change first."""
@@ -24,7 +27,8 @@ class AlertKind(StrEnum):
     MEMBER_DROPPED = "member_dropped"
     UNKNOWN_EVENT = "unknown_event"
     MAINTENANCE_OVERDUE = "maintenance_overdue"
-    # No pass opens these: the first is the leases' own, and the second shows only in `status`.
+    # No pass opens these: two are the sweep's own, and the last shows only in `status`.
+    UNREADABLE_ROW = "unreadable_row"
     PROTECTION_STUCK = "protection_stuck"
     DELIVERY_FAILING = "delivery_failing"
 
@@ -42,6 +46,8 @@ _ERRORS: Final = (
     AlertKind.STAYS_OUT,
     AlertKind.HIT_UNDRAINED,
     AlertKind.MEMBER_SILENT,
+    AlertKind.MEMBER_DROPPED,
+    AlertKind.UNREADABLE_ROW,
 )
 _RANKED: Final[list[str]] = sorted(AlertKind, key=lambda kind: kind not in _ERRORS)
 

@@ -31,6 +31,7 @@ class Step:
     CLOSED: Final = "closed"
     LEFT: Final = "left"
     ALERT_OPENED: Final = "alert_opened"
+    ALERT_GREW: Final = "alert_grew"
     ALERT_RESOLVED: Final = "alert_resolved"
     HELD: Final = "held"
     RELEASED: Final = "released"

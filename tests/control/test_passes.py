@@ -163,7 +163,7 @@ def test_one_damaged_group_does_not_stop_the_sweep_of_the_rest():
     newer = Put(row.key, row.data.replace('"format":1', '"format":2'), row.etag)
     world.store.transact(Table.LIVE, row.partition, [newer])
     summary = sweep(world.plane)
-    assert (summary.failures, summary.members) == (1, 2)
+    assert (summary.failures, summary.members) == (0, 2)
     with pytest.raises(StoreError, match="newer Forewarn"):
         world.vms[0].sync()
 

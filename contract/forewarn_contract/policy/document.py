@@ -5,12 +5,20 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Annotated, Final
+from typing import Annotated, Final, Self
 
 import tomli
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StrictBool,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
+from forewarn_contract.alerts import EVERY_GROUP, AlertKind, AlertSeverity, severity_of
 from forewarn_contract.policy.calendar import Blackout, Window
 from forewarn_contract.policy.fields import Section, number, one_of
 from forewarn_protocol.events import GOVERNED_TYPES, AgentPolicy, LongFreeze, Rejoin
@@ -177,6 +185,21 @@ class AlertRoute(Matching):
     match: Patterns = ("*",)
     format: Annotated[str, BeforeValidator(one_of(("pagerduty", "teams", "slack", "json")))]
     secret: Annotated[str, AfterValidator(_read_setting_name)]
+    kinds: tuple[Annotated[str, BeforeValidator(one_of(AlertKind))], ...] = tuple(AlertKind)
+    min_severity: Annotated[str, BeforeValidator(one_of(AlertSeverity))] = AlertSeverity.WARNING
+    notices: StrictBool = False
+
+    @model_validator(mode="after")
+    def _is_of_use(self) -> Self:
+        if self.notices and self.format == "pagerduty":
+            raise ValueError("notices would page for routine events; use slack, teams or json")
+        if not self.notices and not any(self.takes(kind, EVERY_GROUP) for kind in AlertKind):
+            raise ValueError("kinds and min_severity leave it nothing to send")
+        return self
+
+    def takes(self, kind: str, group: str) -> bool:
+        is_grave = self.min_severity in (AlertSeverity.WARNING, severity_of(kind))
+        return kind in self.kinds and is_grave and (group == EVERY_GROUP or self.applies_to(group))
 
 
 class Policy(Section):
@@ -237,6 +260,7 @@ def _describe(problem: ErrorDetails) -> str:
     path = path.removesuffix("[1]") if path.endswith(".match[1]") else path
     plain_words = {
         "missing": "is required",
+        "bool_type": "must be true or false, without quotes",
         "string_type": "must be text in quotes",
         "string_too_short": "must not be empty",
         "tuple_type": "must be a list, such as [...] or a [[double-bracket]] table",

@@ -1,6 +1,6 @@
 """Who has gone silent, and whose membership has ended."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import Final
 
@@ -17,6 +17,10 @@ MISSED_HEARTBEATS: Final = 3
 ON_TIME_FACTOR: Final = 1.5
 # An outage shorter than this many sweeps can pass unnoticed.
 UNNOTICED_SWEEPS: Final = 3
+# A timer that is often late looks like one outage after another, and must not hide a death.
+OUTAGES_EXCUSED: Final = 3
+# How long an alert waits for ARM to say whether a silent VM was deleted.
+SWEEPS_FOR_ARM: Final = 6
 
 
 def is_on_time(member: Member, now: float) -> bool:
@@ -31,9 +35,13 @@ class Silence:
         # A peer's unbroken heartbeats prove that we were up, even if the sweep has stopped.
         runs = (each.heard_since for each in draft.members.values() if is_on_time(each, draft.now))
         self._listening_since = min([draft.rules.up_since, *runs])
+        self._excused_since = draft.rules.excused_since
 
     def seconds(self, member: Member) -> float:
-        return self._now - max(member.last_heard, self._listening_since)
+        since = self._listening_since
+        if member.last_heard < self._excused_since:
+            since = min(since, self._excused_since)
+        return self._now - max(member.last_heard, since)
 
     def is_late(self, member: Member) -> bool:
         return self.seconds(member) > member.call_due_at - member.last_heard + self._late_call_s
@@ -59,11 +67,15 @@ def with_incident(member: Member, kind: AlertKind, now: float) -> Member:
     return replace(member, incidents={**member.incidents, kind: now})
 
 
-def mark_silent(draft: Draft, silence: Silence) -> None:
-    """Store silence, which alerts, once no unnoticed outage could account for it."""
-    beyond_doubt_s = (UNNOTICED_SWEEPS + 1) * draft.rules.timings.sweep_s
+def mark_silent(draft: Draft, silence: Silence, looked_up: Container[str] = ()) -> None:
+    """Store silence, which alerts, once no unnoticed outage or deletion could account for it."""
+    sweep_s = draft.rules.timings.sweep_s
     for member in draft.present_members():
-        if not member.silent and silence.of(member) and silence.seconds(member) > beyond_doubt_s:
+        sure_s = max(
+            MISSED_HEARTBEATS * member.policy.heartbeat_s, (UNNOTICED_SWEEPS + 1) * sweep_s
+        )
+        wait_s = 0 if member.vm_id in looked_up else SWEEPS_FOR_ARM * sweep_s
+        if not member.silent and silence.seconds(member) > sure_s + wait_s:
             draft.put_member(replace(member, silent=True))
 
 
@@ -92,14 +104,20 @@ def in_doubt(draft: Draft) -> list[Member]:
 
 
 def drop_absent(draft: Draft, presence: Mapping[str, Presence]) -> None:
-    silence = Silence(draft)
+    silence, timings = Silence(draft), draft.rules.timings
+    # With nobody heard, the fault may be ours, and there is no peer to make room for.
+    is_heard = any(
+        is_on_time(each, draft.now) and draft.now - each.heard_since >= timings.stays_out_s
+        for each in draft.present_members()
+    )
     for member in in_doubt(draft):
         found = presence.get(member.vm_id)
         if found in (Presence.DELETED, Presence.DEALLOCATED):
             leave(draft, member, Verdict(Reason(found), f"Azure shows {member.name} as {found}."))
-        elif found is Presence.UNKNOWN:
-            limit_s = draft.rules.timings.drop_silent_s
+        elif found is Presence.UNKNOWN and is_heard:
+            limit_s = timings.drop_silent_s
             if silence.seconds(member) > limit_s:
                 message = f"{member.name} was dropped after {format_duration(limit_s)} of silence."
                 dropped = with_incident(member, AlertKind.MEMBER_DROPPED, draft.now)
                 leave(draft, dropped, Verdict(Reason.SILENT, message))
+    mark_silent(draft, silence, presence)

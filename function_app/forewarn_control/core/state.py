@@ -188,6 +188,17 @@ class RelayOrder:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Told:
+    """An alert as it was when people were last told of it, less what has since mended."""
+
+    at: float
+    count: int
+    vms: tuple[str, ...]
+    # The most that they have been told of.
+    peak: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Alert:
     """One kind of trouble in one group, however many VMs share it."""
 
@@ -198,6 +209,7 @@ class Alert:
     # The first few of each.
     vms: tuple[str, ...] = ()
     events: tuple[str, ...] = ()
+    told: Told | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

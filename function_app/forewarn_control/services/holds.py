@@ -13,7 +13,7 @@ from forewarn_control.core.state import GroupState, Hold
 from forewarn_control.services.passes import run_pass
 from forewarn_control.services.plane import ControlPlane, retrying
 from forewarn_control.storage.model import Conflict, Delete, Expect, Put, Write
-from forewarn_control.storage.rows.fleet import FLEET, HOLD, Fleet, hold_key, load_fleet
+from forewarn_control.storage.rows.fleet import FLEET, HOLD, Fleet, held_by, hold_key, load_fleet
 from forewarn_control.storage.rows.groups import groups_matching
 from forewarn_protocol.clock import iso_time
 from forewarn_protocol.limits import MAX_HOLD_DAYS
@@ -50,7 +50,7 @@ def place_hold(
 
     def attempt() -> None:
         fleet = load_fleet(plane.store)
-        if HOLD.decode(data) in fleet.holds:
+        if HOLD.decode(data) == fleet.holds.get(key):
             return
         if key not in fleet.etags and len(fleet.holds) >= MAX_HOLDS:
             message = f"{MAX_HOLDS} holds are on already. Release some, or use a glob."
@@ -77,35 +77,38 @@ def _may_be_deciding(state: GroupState, now: float) -> bool:
 def release_holds(plane: ControlPlane, match: str, actor: str, reason: str = "") -> list[Hold]:
     """Lift the hold with this `match`, and those that it covers as a glob."""
     wanted = match.strip().lower()
-    holds = load_fleet(plane.store).holds_on(plane.clock())
-    chosen = [hold for hold in holds if matches(wanted, hold.match)]
+    holds = {k: h for k, h in load_fleet(plane.store).holds.items() if plane.clock() < h.until}
+    chosen = {
+        key: hold
+        for key, hold in holds.items()
+        if matches(wanted, hold.match) or wanted == held_by(key)
+    }
     if not chosen:
-        wider = [hold.match for hold in holds if matches(hold.match, wanted)]
+        wider = [hold.match for hold in holds.values() if matches(hold.match, wanted)]
         hint = f" It is covered by the hold on {listed(wider)}; release that." if wider else ""
         raise NotFound("no_such_hold", f"There is no hold on {wanted}.{hint}")
 
     def attempt() -> None:
         fleet = load_fleet(plane.store)
-        for hold in fleet.holds:
-            if hold in chosen:
+        for key, hold in fleet.holds.items():
+            if hold == chosen.get(key):
                 message = with_reason(f"{actor} released {hold.match}", reason)
-                _lift(plane, fleet, hold, Verdict(Reason.BY_OPERATOR, message), actor)
+                _lift(plane, fleet, key, Verdict(Reason.BY_OPERATOR, message), actor)
 
     retrying(attempt)
-    return chosen
+    return list(chosen.values())
 
 
 def expire_holds(plane: ControlPlane, fleet: Fleet) -> None:
-    for hold in fleet.holds:
+    for key, hold in fleet.holds.items():
         if hold.until <= plane.clock():
             verdict = Verdict(Reason.EXPIRED, f"The hold on {hold.match} has run out.")
             with suppress(Conflict):
-                _lift(plane, fleet, hold, verdict, CONTROL_PLANE)
+                _lift(plane, fleet, key, verdict, CONTROL_PLANE)
 
 
-def _lift(plane: ControlPlane, fleet: Fleet, hold: Hold, verdict: Verdict, actor: str) -> None:
-    key = hold_key(hold.match)
-    _commit(plane, fleet, hold, Delete(key, fleet.etags[key]), verdict, actor)
+def _lift(plane: ControlPlane, fleet: Fleet, key: str, verdict: Verdict, actor: str) -> None:
+    _commit(plane, fleet, fleet.holds[key], Delete(key, fleet.etags[key]), verdict, actor)
 
 
 def _commit(

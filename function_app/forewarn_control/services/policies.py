@@ -22,6 +22,7 @@ from forewarn_control.storage.rows.fleet import (
     POLICY_KEY,
     PolicyVersion,
     current_policy,
+    last_version,
     load_fleet,
     version_key,
 )
@@ -61,7 +62,7 @@ def apply_policy(
     def attempt() -> Applied:
         fleet = load_fleet(plane.store)
         live = fleet.current
-        if live.text == text:
+        if live.text == text and POLICY_KEY not in fleet.unreadable:
             return Applied(version=live.version, changed=live.version != started_from)
         if live.version != base:
             message = (
@@ -70,7 +71,9 @@ def apply_policy(
             )
             raise Clash("policy_changed", message)
         now = plane.clock()
-        new = PolicyVersion(version=base + 1, text=text, actor=actor, at=now)
+        new = PolicyVersion(
+            version=last_version(plane.store, fleet) + 1, text=text, actor=actor, at=now
+        )
         record = Record(
             time=now,
             step=Step.POLICY_APPLIED,

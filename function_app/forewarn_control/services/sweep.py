@@ -1,47 +1,40 @@
-"""The timer's work: everything that must happen although no agent calls."""
+"""The timer's work: everything that must happen although no agent calls.
+
+Each part has its own time, so that none can starve another, and leaves the rest to the next sweep.
+"""
 
 import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
-from functools import partial
+from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from typing import Final, Protocol
 
 from pydantic import TypeAdapter
 
+from forewarn_contract.alerts import EVERY_GROUP
+from forewarn_contract.policy.document import AlertRoute
 from forewarn_contract.reasons import Standing
 from forewarn_contract.records import Record, position
-from forewarn_control.core.decide import decide
-from forewarn_control.core.draft import Draft
-from forewarn_control.core.membership import drop_absent, in_doubt
-from forewarn_control.core.state import GroupState, Member
+from forewarn_control.core.pages import Survey
+from forewarn_control.core.state import Alert, GroupState
+from forewarn_control.services.damage import report_damage
 from forewarn_control.services.holds import expire_holds
-from forewarn_control.services.members import archive
-from forewarn_control.services.passes import run_pass
 from forewarn_control.services.plane import ControlPlane
+from forewarn_control.services.sweep_groups import Round
 from forewarn_control.storage.batches import delete_rows
-from forewarn_control.storage.model import Conflict, Delete, Expect, Put, Row, Table
-from forewarn_control.storage.rows.fleet import FLEET, UPTIME, UPTIME_KEY, Fleet, Uptime, load_fleet
-from forewarn_control.storage.rows.groups import (
-    GROUP,
-    LINK,
-    MEMBER,
-    Snapshot,
-    load_group,
-    partition_of,
-    rows_by_group,
-    snapshot_of,
-    with_linked,
-)
-from forewarn_control.storage.rows.history import file_records, prune
-from forewarn_control.storage.rows.kinds import Stored
+from forewarn_control.storage.model import Conflict, Expect, Put, Row, Span, Table
+from forewarn_control.storage.rows.fleet import FLEET, UPTIME, UPTIME_KEY, Fleet, load_fleet
+from forewarn_control.storage.rows.history import ALL_INDEXED, file_records, index_by_vm, prune
+from forewarn_control.storage.rows.leases import GUARD, LEASE_ALERT, LEASES
 from forewarn_control.storage.rows.outbox import outbox_rows, records_in
 
-OUTBOX_ROWS_PER_ROUND: Final = 1000
-OUTBOX_ROUNDS_PER_SWEEP: Final = 20
-PRUNED_PER_SWEEP: Final = 500
+OUTBOX_ROWS_PER_SWEEP: Final = 20_000
+ROWS_AT_A_TIME: Final = 100
+FILING_S: Final = 8
+PRUNING_S: Final = 5
+INDEXED_PER_SWEEP: Final = 2000
 
 log = logging.getLogger("forewarn.sweep")
 history_log = logging.getLogger("forewarn.history")
@@ -52,8 +45,11 @@ class Notifier(Protocol):
     def enqueue(self, records: Sequence[Record]) -> None:
         """Durably take in records that are about to leave the outbox. They may come again."""
 
-    def deliver(self) -> None:
-        """Send what is due. It runs last, so that a dead receiver delays nothing else."""
+    def catch_up(self, survey: Survey, routes: Sequence[AlertRoute]) -> bool:
+        """Take in what no record brought. True if there was any."""
+
+    def deliver(self, unreadable: list[Row]) -> None:
+        """Send what is due, within a time of its own."""
 
 
 @dataclass
@@ -64,6 +60,8 @@ class Summary:
     alerts: int = 0
     # Parts that failed, and that the next sweep takes up again.
     failures: int = 0
+    # It ran out of time. The counts may then leave out groups.
+    behind: bool = False
 
     def count(self, state: GroupState) -> None:
         members = [each for each in state.members.values() if each.standing is Standing.MEMBER]
@@ -86,94 +84,120 @@ def sweep(
     notifier: Notifier | None = None,
     chores: Iterable[Callable[[], object]] = (),
 ) -> Summary:
-    summary = Summary()
-    fleet = _note_uptime(plane)
-    with summary.isolating("holds"):
-        expire_holds(plane, fleet)
-    with summary.isolating("the list of groups"):
-        _sweep_groups(plane, fleet, summary)
-    for chore in chores:
-        with summary.isolating("a chore"):
-            chore()
-    with summary.isolating("history"):
-        _empty_outbox(plane, notifier)
-    with summary.isolating("retention"):
-        prune(plane.store, plane.clock() - plane.history_days * 86400, PRUNED_PER_SWEEP)
-    if notifier:
-        with summary.isolating("alerts"):
-            notifier.deliver()
-    log.info(json.dumps({"sweep": "failed" if summary.failures else "done", **asdict(summary)}))
-    return summary
+    return _Sweep(plane, notifier).run(chores)
 
 
-def _note_uptime(plane: ControlPlane) -> Fleet:
-    fleet, now = load_fleet(plane.store), plane.clock()
-    uptime = Uptime(up_since=fleet.up_since(now, plane.timings), last_sweep=now)
-    plane.commit(FLEET, [Put(UPTIME_KEY, UPTIME.encode(uptime), Expect.ANYTHING)])
-    return fleet
+class _Sweep:
+    def __init__(self, plane: ControlPlane, notifier: Notifier | None) -> None:
+        self._plane, self._notifier = plane, notifier
+        self._summary, self._unreadable = Summary(), list[Row]()
+        fleet, self._began = load_fleet(plane.store), plane.clock()
+        self._uptime = fleet.uptime_at(self._began, plane.timings)
+        self._fleet = self._noted(fleet)
+
+    def run(self, chores: Iterable[Callable[[], object]]) -> Summary:
+        plane, summary, uptime = self._plane, self._summary, self._uptime
+        with summary.isolating("holds"):
+            expire_holds(plane, self._fleet)
+        # Whatever else goes wrong, what is already known gets out.
+        outbox = self._page()
+        groups = Round(plane, self._fleet, summary.isolating, self._unreadable)
+        with summary.isolating("the list of groups"):
+            groups.run(uptime.resume_at)
+        for state in groups.states.values():
+            summary.count(state)
+        summary.behind = groups.is_behind
+        has_news = True
+        with summary.isolating("open alerts"):
+            has_news = self._catch_up(groups)
+        if has_news or groups.has_decided:
+            outbox = self._page()
+        for chore in chores:
+            with summary.isolating("a chore"):
+                chore()
+        with summary.isolating("history"):
+            self._file(outbox)
+        self._uptime = replace(uptime, resume_at=groups.resume_at)
+        with summary.isolating("retention"):
+            self._keep_history()
+        if self._uptime != uptime or plane.clock() - self._began > plane.timings.sweep_s:
+            with summary.isolating("its own record"):
+                fleet = replace(self._fleet, uptime=self._uptime)
+                self._uptime = fleet.uptime_at(plane.clock(), plane.timings)
+                self._noted(fleet)
+        log.info(json.dumps({"sweep": "failed" if summary.failures else "done", **asdict(summary)}))
+        return summary
+
+    def _noted(self, fleet: Fleet) -> Fleet:
+        self._uptime = replace(self._uptime, last_sweep=self._plane.clock())
+        self._plane.commit(FLEET, [Put(UPTIME_KEY, UPTIME.encode(self._uptime), Expect.ANYTHING)])
+        return replace(fleet, uptime=self._uptime)
+
+    def _page(self) -> dict[Row, Sequence[Record]]:
+        """Returns the rows of the outbox that the notifier has taken in."""
+        taken: dict[Row, Sequence[Record]] = {}
+        with self._summary.isolating("the outbox"):
+            rows = islice(outbox_rows(self._plane.store), OUTBOX_ROWS_PER_SWEEP)
+            read = {row: records_in(row) for row in rows}
+            self._unreadable += (row for row, records in read.items() if not records)
+            if self._notifier:
+                self._notifier.enqueue(_in_order(read.values()))
+            taken = {row: records for row, records in read.items() if records}
+        if self._notifier:
+            with self._summary.isolating("alerts"):
+                self._notifier.deliver(self._unreadable)
+        return taken
+
+    def _catch_up(self, groups: Round) -> bool:
+        """Report the rows that cannot be read, and page what no record did. True: there is news."""
+        plane, fleet = self._plane, self._fleet
+        alerts: dict[tuple[str, str], Alert] = {
+            (state.name, kind): alert
+            for state in groups.states.values()
+            for kind, alert in state.alerts.items()
+        }
+        leases = list(plane.store.query(Table.LIVE, Span.only(LEASES)))
+        list(GUARD.among(leases, self._unreadable))
+        for stuck in (each.value for each in LEASE_ALERT.among(leases, self._unreadable)):
+            alerts[stuck.group, stuck.alert.kind] = stuck.alert
+        if damage := report_damage(plane, fleet, self._unreadable):
+            alerts[EVERY_GROUP, damage.alert.kind] = damage.alert
+        survey = Survey(
+            alerts=alerts,
+            covers=lambda group: group == EVERY_GROUP or groups.covers(group),
+            # Instances' clocks disagree, and an alert is dated before it commits.
+            as_of=self._began - plane.timings.settling_s,
+        )
+        routes = fleet.current.policy.alerts
+        has_caught_up = bool(self._notifier and routes and self._notifier.catch_up(survey, routes))
+        return has_caught_up or damage != fleet.damage
+
+    def _file(self, outbox: dict[Row, Sequence[Record]]) -> None:
+        store, ends_at = self._plane.store, self._plane.clock() + FILING_S
+        # Keys sort by age. What is left is then newer than what has gone, and is safe to repeat.
+        oldest_first = sorted(outbox, key=lambda row: row.key)
+        for at in range(0, len(oldest_first), ROWS_AT_A_TIME):
+            if self._plane.clock() > ends_at:
+                return
+            rows = sorted(oldest_first[at : at + ROWS_AT_A_TIME], key=lambda row: row.partition)
+            records = _in_order(outbox[row] for row in rows)
+            file_records(store, records)
+            if history_log.isEnabledFor(logging.INFO):
+                for record in records:
+                    history_log.info(_RECORD.dump_json(record).decode())
+            # A conflict means that another sweep has moved the same rows, or that this one did.
+            with suppress(Conflict):
+                delete_rows(store, Table.LIVE, rows)
+
+    def _keep_history(self) -> None:
+        plane, done_to = self._plane, self._uptime.indexed_to
+        before, ends_at = plane.clock() - plane.history_days * 86400, plane.clock() + PRUNING_S
+        while prune(plane.store, before, ROWS_AT_A_TIME) and plane.clock() < ends_at:
+            continue
+        if done_to != ALL_INDEXED:
+            done_to = index_by_vm(plane.store, done_to, INDEXED_PER_SWEEP)
+            self._uptime = replace(self._uptime, indexed_to=done_to)
 
 
-def _sweep_groups(plane: ControlPlane, fleet: Fleet, summary: Summary) -> None:
-    for rows in rows_by_group(plane.store):
-        with summary.isolating(rows[0].partition):
-            if snapshot := snapshot_of(rows):
-                summary.count(_sweep_group(plane, fleet, with_linked(plane.store, snapshot)))
-
-
-def _sweep_group(plane: ControlPlane, fleet: Fleet, snapshot: Snapshot) -> GroupState:
-    state = snapshot.state
-    rules = fleet.rules_for(state.name, plane.clock(), plane.timings)
-    doubted = [member.picture.vm for member in in_doubt(Draft(state, rules))]
-    found = plane.directory.presence(doubted) if doubted else {}
-    presence = {vm_id.lower(): answer for vm_id, answer in found.items()}
-    amendment = partial(drop_absent, presence=presence) if presence else None
-    # Most groups are idle, and a trial on the rows in hand spares them the writes of a pass.
-    trial = decide(state, rules, amendment)
-    if trial.changes or trial.state.group_row != state.group_row:
-        run_pass(plane, state.name, amendment)
-        snapshot = load_group(plane.store, state.name)
-    with suppress(Conflict):
-        _tidy(plane, snapshot)
-    return snapshot.state
-
-
-def _is_long_gone(plane: ControlPlane, member: Member) -> bool:
-    last_news = max([member.last_heard, *member.incidents.values()])
-    quiet_s = plane.clock() - last_news
-    return member.standing is Standing.LEFT and quiet_s > plane.timings.archive_left_s
-
-
-def _tidy(plane: ControlPlane, snapshot: Snapshot) -> None:
-    for member in snapshot.state.members.values():
-        if _is_long_gone(plane, member):
-            archive(plane, Stored(member, snapshot.etags[MEMBER.key(member.vm_id)]))
-    state = snapshot.state
-    for link, other in zip(state.links, state.linked, strict=True):
-        is_old = plane.clock() - link.at > plane.timings.archive_left_s
-        if is_old and not state.counts_on(other):
-            deletion = LINK.delete(link.group, snapshot.etags[LINK.key(link.group)])
-            plane.commit(partition_of(state.name), [deletion])
-    if list(snapshot.etags) == [GROUP.key()]:
-        deletion = Delete(GROUP.key(), snapshot.etags[GROUP.key()])
-        plane.commit(partition_of(snapshot.state.name), [deletion])
-
-
-def _empty_outbox(plane: ControlPlane, notifier: Notifier | None) -> None:
-    pending = outbox_rows(plane.store)
-    for _ in range(OUTBOX_ROUNDS_PER_SWEEP):
-        if not (rows := list(islice(pending, OUTBOX_ROWS_PER_ROUND))):
-            return
-        # A conflict means that another sweep has moved the same rows, or that this one did.
-        with suppress(Conflict):
-            _move(plane, rows, notifier)
-
-
-def _move(plane: ControlPlane, rows: Sequence[Row], notifier: Notifier | None) -> None:
-    records = sorted((record for row in rows for record in records_in(row)), key=position)
-    file_records(plane.store, records)
-    if notifier:
-        notifier.enqueue(records)
-    if history_log.isEnabledFor(logging.INFO):
-        for record in records:
-            history_log.info(_RECORD.dump_json(record).decode())
-    delete_rows(plane.store, Table.LIVE, rows)
+def _in_order(rows: Iterable[Sequence[Record]]) -> list[Record]:
+    return sorted((record for records in rows for record in records), key=position)

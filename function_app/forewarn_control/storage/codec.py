@@ -16,6 +16,10 @@ T = TypeVar("T")
 MAX_KEY_PART_CHARS: Final = 200
 
 
+class Unreadable(StoreError):
+    """The row is damaged, or is from a newer release. Reading it again will not help."""
+
+
 @dataclass(frozen=True)
 class _Envelope(Generic[T]):
     format: int
@@ -51,17 +55,23 @@ class Codec(Generic[T]):
         except ValidationError as error:
             where = ".".join(map(str, error.errors()[0]["loc"]))
             message = f"A stored row is damaged at {where!r}, or is from a newer Forewarn."
-            raise StoreError(message) from None
+            raise Unreadable(message) from None
+
+    def decode_or_none(self, data: str) -> T | None:
+        try:
+            return self.decode(data)
+        except Unreadable:
+            return None
 
     def _upgraded(self, stored: _Envelope[Any]) -> str:
         if not 1 <= stored.format <= self._format:
-            raise StoreError(f"A stored row has format {stored.format}, from a newer Forewarn.")
+            raise Unreadable(f"A stored row has format {stored.format}, from a newer Forewarn.")
         value = stored.value
         try:
             for upgrade in self._upgrades[stored.format - 1 :]:
                 value = upgrade(value)
         except (LookupError, TypeError, ValueError):
-            raise StoreError(f"A stored row of format {stored.format} is damaged.") from None
+            raise Unreadable(f"A stored row of format {stored.format} is damaged.") from None
         return json.dumps({"format": self._format, "value": value})
 
 

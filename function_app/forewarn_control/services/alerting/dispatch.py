@@ -1,7 +1,7 @@
 """The sweep's notifier: it stores pages as alerts leave the outbox, and sends those now due."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Final
@@ -9,12 +9,13 @@ from typing import Final
 from forewarn_contract.answers import RouteTest
 from forewarn_contract.policy.document import AlertRoute
 from forewarn_contract.records import CONTROL_PLANE, Record
-from forewarn_control.core.pages import RECENT_S, Page, take_in
+from forewarn_control.core.notices import with_notices
+from forewarn_control.core.pages import NOTICE, RECENT_S, Page, Receiver, Survey, missed, take_in
 from forewarn_control.services.alerting.formats import TEST_KIND
 from forewarn_control.services.alerting.webhook import Undelivered, send
 from forewarn_control.services.plane import ControlPlane, retrying
 from forewarn_control.storage.batches import batches
-from forewarn_control.storage.model import Conflict
+from forewarn_control.storage.model import Conflict, Row, Span, Table
 from forewarn_control.storage.rows.fleet import load_fleet
 from forewarn_control.storage.rows.kinds import Stored
 from forewarn_control.storage.rows.pages import PAGE, PAGES
@@ -25,6 +26,8 @@ SENDING_S: Final = 10
 MAX_RETRY_S: Final = 300
 # About a day of retries. A page whose alert is still open goes on past them.
 MAX_FAILURES: Final = 300
+STALE_NOTICE_S: Final = 86400
+_STEPS_OF_ALERTS: Final = (Step.ALERT_OPENED, Step.ALERT_GREW, Step.ALERT_RESOLVED)
 
 log = logging.getLogger("forewarn.alerts")
 
@@ -37,28 +40,43 @@ class Dispatcher:
 
     def enqueue(self, records: Sequence[Record]) -> None:
         # An agent's journal may hold any step.
-        ours = (each for each in records if each.actor == CONTROL_PLANE)
-        alerts = [each for each in ours if each.step in (Step.ALERT_OPENED, Step.ALERT_RESOLVED)]
-        if alerts:
-            retrying(lambda: self._store_pages(alerts))
+        alerts = [e for e in records if e.actor == CONTROL_PLANE and e.step in _STEPS_OF_ALERTS]
+        seen = [each for each in records if each.step == Step.SEEN and each.event_id]
+        if not (alerts or seen):
+            return
+        routes, now = self._routes(), self.plane.clock()
+        if alerts or any(route.notices for route in routes):
+            self._revise(
+                lambda pages: with_notices(take_in(pages, alerts, routes, now), seen, routes, now)
+            )
 
-    def _store_pages(self, alerts: Sequence[Record]) -> None:
+    def catch_up(self, survey: Survey, routes: Sequence[AlertRoute]) -> bool:
+        now = self.plane.clock()
+        return self._revise(
+            lambda pages: take_in(pages, missed(pages.values(), survey, routes), routes, now)
+        )
+
+    def _revise(self, change: Callable[[Mapping[str, Page]], Mapping[str, Page]]) -> bool:
         plane = self.plane
-        stored = PAGE.all(plane.store, PAGES)
-        before = {each.value.id: each.value for each in stored}
-        etags = {each.value.id: each.etag for each in stored}
-        after = take_in(before, alerts, self._routes(), plane.clock()).values()
-        changed = (page for page in after if page != before.get(page.id))
-        for batch in batches([PAGE.put(page.id, page, etags.get(page.id))] for page in changed):
-            plane.commit(PAGES, batch)
 
-    def deliver(self) -> None:
+        def attempt() -> bool:
+            stored = PAGE.all(plane.store, PAGES)
+            before = {each.value.id: each.value for each in stored}
+            etags = {each.value.id: each.etag for each in stored}
+            changed = [page for page in change(before).values() if page != before.get(page.id)]
+            puts = (PAGE.put(page.id, page, etags.get(page.id)) for page in changed)
+            for batch in batches([put] for put in puts):
+                plane.commit(PAGES, batch)
+            return bool(changed)
+
+        return retrying(attempt)
+
+    def deliver(self, unreadable: list[Row]) -> None:
         started = self.plane.clock()
-        down: set[tuple[str, str]] = set()
+        down: set[Receiver] = set()
+        pages = PAGE.among(self.plane.store.query(Table.LIVE, Span.only(PAGES)), unreadable)
         # Receivers that work go first, so that dead ones cannot use up their time.
-        for stored in sorted(
-            PAGE.all(self.plane.store, PAGES), key=lambda each: each.value.failures
-        ):
+        for stored in sorted(pages, key=lambda e: (e.value.kind == NOTICE, e.value.failures)):
             page, now = stored.value, self.plane.clock()
             is_due = page.has_news and page.send_at <= now and page.receiver not in down
             with suppress(Conflict):
@@ -69,6 +87,8 @@ class Dispatcher:
 
     def _is_done_with(self, page: Page, now: float) -> bool:
         if page.finished_at is not None and now - page.finished_at > RECENT_S:
+            return True
+        if page.kind == NOTICE and now - page.opened_at > STALE_NOTICE_S:
             return True
         # A receiver that has left the policy still hears of the end, but is not retried.
         return bool(page.problem) and all(
@@ -83,7 +103,7 @@ class Dispatcher:
         try:
             if not page.announced:
                 send(page, self.settings, resolved=False)
-                page = replace(page, announced=True)
+                page = replace(page, announced=True, finished_at=now if page.events else None)
             if page.is_resolved:
                 send(page, self.settings, resolved=True)
                 page = replace(page, finished_at=now)

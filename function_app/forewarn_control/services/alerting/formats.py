@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, Final
 
 from forewarn_contract.alerts import severity_of
+from forewarn_contract.records import Record
 from forewarn_contract.wording import counted, listed
-from forewarn_control.core.pages import Page
+from forewarn_control.core.pages import NOTICE, Page
 from forewarn_protocol.clock import iso_time
 
 Body = dict[str, Any]
@@ -17,7 +18,7 @@ SLACK_TEXT_CHARS: Final = 3000
 
 
 def _severity(page: Page) -> str:
-    return "info" if page.kind == TEST_KIND else severity_of(page.kind)
+    return "info" if page.kind in (TEST_KIND, NOTICE) else severity_of(page.kind)
 
 
 def _dedup_key(page: Page) -> str:
@@ -25,7 +26,8 @@ def _dedup_key(page: Page) -> str:
 
 
 def _title(page: Page, resolved: bool) -> str:
-    what = f"{page.kind.replace('_', ' ')} in {listed(page.groups)}"
+    what = counted(len(page.events), "new event") if page.events else page.kind.replace("_", " ")
+    what += f" in {listed(page.groups)}"
     return f"Forewarn resolved: {what}" if resolved else f"Forewarn: {what}"
 
 
@@ -33,7 +35,9 @@ def _lines(page: Page, resolved: bool) -> list[str]:
     if resolved:
         return []
     unlisted = len(page.groups) - len(page.lines)
-    more = [f"And {counted(unlisted, 'more group')}; see `forewarn status`."] if unlisted else []
+    more = (
+        [f"And {counted(unlisted, 'more group')}; see `forewarn status`."] if unlisted > 0 else []
+    )
     return [*page.lines, *more]
 
 
@@ -77,9 +81,8 @@ def _teams(page: Page, resolved: bool) -> Body:
     def block(text: str, **style: str) -> Body:
         return {"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": text, **style}]}
 
-    title = block(
-        _title(page, resolved), weight="bolder", color="good" if resolved else "attention"
-    )
+    color = "good" if resolved else "default" if page.events else "attention"
+    title = block(_title(page, resolved), weight="bolder", color=color)
     card = {
         "$schema": "http://adaptivecards.io/schemas/adaptive-card.json",
         "type": "AdaptiveCard",
@@ -93,13 +96,25 @@ def _teams(page: Page, resolved: bool) -> Body:
 def _json(page: Page, resolved: bool) -> Body:
     return {
         "id": _dedup_key(page),
-        "state": "resolved" if resolved else "open",
+        "state": NOTICE if page.events else "resolved" if resolved else "open",
         "kind": page.kind,
         "severity": _severity(page),
         "opened_at": iso_time(page.opened_at),
         "groups": sorted(page.groups),
         "title": _title(page, resolved),
         "lines": list(page.lines),
+        **({"events": list(map(_event, page.events))} if page.events else {}),
+    }
+
+
+def _event(seen: Record) -> Body:
+    return {
+        "id": seen.event_id,
+        "type": seen.event_type,
+        "group": seen.group,
+        "vm": seen.vm,
+        "seen_at": iso_time(seen.time),
+        "not_before": None if seen.not_before is None else iso_time(seen.not_before),
     }
 
 

@@ -20,6 +20,8 @@ class Undelivered(Exception):
 
 
 def send(page: Page, settings: Mapping[str, str], *, resolved: bool) -> None:
+    if page.format not in FORMATS:
+        raise Undelivered(f"The format {page.format} is from a newer Forewarn.")
     url, body = _setting(page.secret, settings), FORMATS[page.format](page, resolved)
     if page.format == "pagerduty":
         # The key alone, or another endpoint, such as the EU's, with the key after "#".

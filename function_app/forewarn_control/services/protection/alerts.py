@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Final
 
 from forewarn_contract.alerts import AlertKind
@@ -35,7 +36,7 @@ def update_alerts(plane: ControlPlane, stuck: Iterable[Guard], causes: Mapping[s
     for group in sorted({*by_group, *stored}):
         known, etag = stored.get(group, (None, ""))
         alert = _alert(known, by_group[group], causes, plane.clock()) if by_group[group] else None
-        if known and alert and (known.count, known.vms) == (alert.count, alert.vms):
+        if known and alert and replace(alert, message=known.message) == known:
             continue
         write: Write = LEASE_ALERT.delete(group, etag)
         if alert:

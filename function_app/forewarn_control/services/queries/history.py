@@ -10,7 +10,13 @@ from forewarn_contract.requests import HistoryQuery
 from forewarn_control.services.plane import ControlPlane
 from forewarn_control.services.queries.explain import MAX_RECORDS_OF_AN_EVENT
 from forewarn_control.storage.model import Store
-from forewarn_control.storage.rows.history import records_between, records_of_event
+from forewarn_control.storage.rows.fleet import load_fleet
+from forewarn_control.storage.rows.history import (
+    ALL_INDEXED,
+    records_between,
+    records_of_event,
+    records_of_vm,
+)
 from forewarn_protocol.limits import MAX_TIME
 from forewarn_protocol.steps import Step
 
@@ -57,7 +63,7 @@ def search_history(plane: ControlPlane, query: HistoryQuery) -> HistoryPage:
     )
     first, last = max(position_at(since), query.cursor or ""), position_at(until) + "|~"
     found: list[Record] = []
-    for scanned, record in enumerate(_candidates(plane.store, query.event, first, last)):
+    for scanned, record in enumerate(_candidates(plane.store, query, first, last)):
         if len(found) == query.limit or scanned == MAX_SCANNED_PER_PAGE:
             return HistoryPage(records=tuple(found), next=position(record))
         if _selects(query, record):
@@ -65,10 +71,14 @@ def search_history(plane: ControlPlane, query: HistoryQuery) -> HistoryPage:
     return HistoryPage(records=tuple(found), next=None)
 
 
-def _candidates(store: Store, event: str | None, first: str, last: str) -> Iterable[Record]:
-    if event:
-        of_event = records_of_event(store, event, MAX_RECORDS_OF_AN_EVENT)
+def _candidates(store: Store, query: HistoryQuery, first: str, last: str) -> Iterable[Record]:
+    if query.event:
+        of_event = records_of_event(store, query.event, MAX_RECORDS_OF_AN_EVENT)
         # A short start of an id can match more than that, and then only the days hold them all.
         if len(of_event) < MAX_RECORDS_OF_AN_EVENT:
             return (each for each in of_event if first <= position(each) <= last)
+    if query.vm and not any(character in query.vm for character in "*?["):
+        uptime = load_fleet(store).uptime
+        if uptime and uptime.indexed_to == ALL_INDEXED:
+            return records_of_vm(store, query.vm, first, last)
     return records_between(store, first, last)

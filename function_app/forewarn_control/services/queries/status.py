@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from forewarn_contract.alerts import AlertKind
+from forewarn_contract.alerts import EVERY_GROUP, AlertKind
 from forewarn_contract.answers import (
     AlertView,
     EventView,
@@ -23,7 +23,7 @@ from forewarn_control.core.conditions import is_platform
 from forewarn_control.core.draft import Draft
 from forewarn_control.core.membership import UNNOTICED_SWEEPS, Silence
 from forewarn_control.core.stages import stage_of
-from forewarn_control.core.state import Hold, TrackedEvent
+from forewarn_control.core.state import Alert, Hold, TrackedEvent
 from forewarn_control.services.plane import ControlPlane
 from forewarn_control.services.protection.alerts import stuck_alerts
 from forewarn_control.services.queries.leases import lease_views
@@ -45,12 +45,11 @@ def fleet_status(plane: ControlPlane, match: str = "*") -> Status:
     alerts: list[AlertView] = []
     groups: list[GroupView] = []
     for draft in drafts(plane, fleet, match):
-        alerts += (AlertView(group=draft.before.name, **vars(a)) for a in draft.alerts.values())
+        alerts += (_alert_view(draft.before.name, a) for a in draft.alerts.values())
         if draft.present_members():
             groups.append(group_view(draft))
-    alerts += (
-        AlertView(group=each.group, **vars(each.alert)) for each in stuck_alerts(plane, match)
-    )
+    alerts += (_alert_view(each.group, each.alert) for each in stuck_alerts(plane, match))
+    alerts += [_alert_view(EVERY_GROUP, fleet.damage.alert)] if fleet.damage else []
     alerts += _undelivered(plane)
     last_sweep = fleet.uptime.last_sweep if fleet.uptime else None
     return Status(
@@ -69,13 +68,17 @@ def fleet_status(plane: ControlPlane, match: str = "*") -> Status:
     )
 
 
+def _alert_view(group: str, alert: Alert) -> AlertView:
+    return AlertView(group=group, **{k: v for k, v in vars(alert).items() if k != "told"})
+
+
 def _undelivered(plane: ControlPlane) -> Iterator[AlertView]:
     """A broken route cannot report itself, so it shows here."""
     failing = [each.value for each in PAGE.all(plane.store, PAGES) if each.value.problem]
     if failing:
         problems = " ".join(sorted({f"{page.secret}: {page.problem}" for page in failing}))
         yield AlertView(
-            group="*",
+            group=EVERY_GROUP,
             kind=AlertKind.DELIVERY_FAILING,
             opened_at=min(page.opened_at for page in failing),
             message=f"Alerts are not getting through. {problems}",

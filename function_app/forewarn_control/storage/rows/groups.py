@@ -1,6 +1,6 @@
 """A group's partition of the live table."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, Final, TypeVar
@@ -16,7 +16,7 @@ from forewarn_control.core.state import (
     RelayOrder,
     TrackedEvent,
 )
-from forewarn_control.storage.codec import key_part
+from forewarn_control.storage.codec import Unreadable, key_part
 from forewarn_control.storage.model import Delete, Row, Span, Store, Table, Write
 from forewarn_control.storage.rows.kinds import RowKind
 
@@ -63,7 +63,12 @@ class Snapshot:
 
 
 def load_group(store: Store, group: str) -> Snapshot:
-    return with_linked(store, _load_alone(store, group))
+    """For deciding on, so it must be whole. The sweep sets aside a row that cannot be read."""
+    unreadable: list[Row] = []
+    snapshot = _load_alone(store, group, unreadable)
+    if unreadable:
+        raise Unreadable(f"A stored row of {group} is damaged, or is from a newer Forewarn.")
+    return with_linked(store, snapshot)
 
 
 def with_linked(store: Store, snapshot: Snapshot) -> Snapshot:
@@ -71,13 +76,16 @@ def with_linked(store: Store, snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, state=replace(snapshot.state, linked=linked))
 
 
-def _load_alone(store: Store, group: str) -> Snapshot:
+def _load_alone(store: Store, group: str, unreadable: list[Row] | None = None) -> Snapshot:
     rows = list(store.query(Table.LIVE, Span.only(partition_of(group)), _STATE_KEYS))
-    return snapshot_of(rows) or Snapshot(GroupState(group_row=GroupRow(group=group)), {})
+    return snapshot_of(rows, unreadable) or Snapshot(
+        GroupState(group_row=GroupRow(group=group)), {}
+    )
 
 
-def rows_by_group(store: Store) -> Iterator[list[Row]]:
-    for _, rows in groupby(store.query(Table.LIVE, ALL_GROUPS, _STATE_KEYS), lambda r: r.partition):
+def rows_by_group(store: Store, first_partition: str = "") -> Iterator[list[Row]]:
+    groups = Span(first_partition or ALL_GROUPS.first, ALL_GROUPS.last)
+    for _, rows in groupby(store.query(Table.LIVE, groups, _STATE_KEYS), lambda r: r.partition):
         yield list(rows)
 
 
@@ -94,14 +102,13 @@ def groups_matching(store: Store, match: str) -> Iterator[GroupState]:
     return (state for state in states if state.members and matches(match, state.name))
 
 
-def _values(kind: RowKind[T], rows: Iterable[Row]) -> Iterator[T]:
-    return (kind.codec.decode(row.data) for row in rows if row.key.startswith(kind.prefix))
+def snapshot_of(rows: Sequence[Row], unreadable: list[Row] | None = None) -> Snapshot | None:
+    def values(kind: RowKind[T]) -> Iterator[T]:
+        return (each.value for each in kind.among(rows, unreadable))
 
-
-def snapshot_of(rows: Sequence[Row]) -> Snapshot | None:
-    members = {member.vm_id: member for member in _values(MEMBER, rows)}
+    members = {member.vm_id: member for member in values(MEMBER)}
     # A group has no row of its own until its first pass.
-    group_row = next(_values(GROUP, rows), None)
+    group_row = next(values(GROUP), None)
     if group_row is None and members:
         group_row = GroupRow(group=next(iter(members.values())).group)
     if group_row is None:
@@ -109,10 +116,10 @@ def snapshot_of(rows: Sequence[Row]) -> Snapshot | None:
     state = GroupState(
         group_row=group_row,
         members=members,
-        events={tracked.key: tracked for tracked in _values(EVENT, rows)},
-        relays={order.vm_id: order for order in _values(RELAY, rows)},
-        alerts={alert.kind: alert for alert in _values(ALERT, rows)},
-        links=tuple(_values(LINK, rows)),
+        events={tracked.key: tracked for tracked in values(EVENT)},
+        relays={order.vm_id: order for order in values(RELAY)},
+        alerts={alert.kind: alert for alert in values(ALERT)},
+        links=tuple(values(LINK)),
     )
     return Snapshot(state, {row.key: row.etag for row in rows})
 
@@ -120,5 +127,5 @@ def snapshot_of(rows: Sequence[Row]) -> Snapshot | None:
 def find_events(store: Store, id_prefix: str) -> Iterator[tuple[str, TrackedEvent]]:
     """Each open event whose id starts so, with its group."""
     for row in store.query(Table.LIVE, ALL_GROUPS, Span.prefix(EVENT.key(id_prefix.upper()))):
-        if group_row := store.get(Table.LIVE, row.partition, GROUP.key()):
-            yield GROUP.codec.decode(group_row.data).group, EVENT.codec.decode(row.data)
+        if group_row := GROUP.get(store, row.partition):
+            yield group_row.value.group, EVENT.codec.decode(row.data)

@@ -1,11 +1,11 @@
 """One kind of row in the live table: its keys, its format, and how it is read and written."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from forewarn_control.storage.codec import Codec, Upgrade, key_part
-from forewarn_control.storage.model import Delete, Expect, Put, Span, Store, Table
+from forewarn_control.storage.model import Delete, Expect, Put, Row, Span, Store, Table
 
 T = TypeVar("T")
 
@@ -29,9 +29,20 @@ class RowKind(Generic[T]):
         return Stored(self.codec.decode(row.data), row.etag) if row else None
 
     def all(self, store: Store, partition: str) -> list[Stored[T]]:
-        """In the order of their keys."""
+        """Those that can be read, in the order of their keys."""
         rows = store.query(Table.LIVE, Span.only(partition), Span.prefix(self.prefix))
-        return [Stored(self.codec.decode(row.data), row.etag) for row in rows]
+        return list(self.among(rows))
+
+    def among(
+        self, rows: Iterable[Row], unreadable: list[Row] | None = None
+    ) -> Iterator[Stored[T]]:
+        """The rows of this kind. Any that cannot be read is left out, and added to `unreadable`."""
+        for row in rows:
+            if row.key.startswith(self.prefix):
+                if (value := self.codec.decode_or_none(row.data)) is not None:
+                    yield Stored(value, row.etag)
+                elif unreadable is not None:
+                    unreadable.append(row)
 
     def put(self, name: str, value: T, etag: str | None) -> Put:
         return Put(self.key(name), self.codec.encode(value), etag or Expect.ABSENT)

@@ -31,7 +31,7 @@ def _key(vm: VmFacts) -> str:
 
 def read_known_vm(store: Store, vm: VmFacts) -> KnownVm | None:
     row = store.get(Table.HISTORY, _PARTITION, _key(vm))
-    return _CODEC.decode(row.data) if row else None
+    return _CODEC.decode_or_none(row.data) if row else None
 
 
 def write_known_vm(store: Store, vm: VmFacts, known: KnownVm) -> None:

@@ -53,4 +53,5 @@ def outbox_rows(store: Store) -> Iterator[Row]:
 
 
 def records_in(row: Row) -> tuple[Record, ...]:
-    return _CODEC.decode(row.data)
+    """Empty only if the row cannot be read."""
+    return _CODEC.decode_or_none(row.data) or ()
