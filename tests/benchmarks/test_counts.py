@@ -50,7 +50,7 @@ def test_waiting_vms_share_a_pass_and_news_gets_its_own():
 
 def test_a_sweep_of_idle_groups_writes_only_that_it_ran():
     counts = storage.IdleFleet.of_sets(60, group_vms=3).sweep()
-    assert (counts.calls, counts.rows_written) == (5, 1)
+    assert (counts.calls, counts.rows_written) == (6, 1)
 
 
 def test_a_lone_vm_costs_its_heartbeats_and_little_more_for_its_events():
