@@ -6,10 +6,13 @@ AZURITE := .tools/azurite/node_modules/azurite/package.json
 PYTEST := $(BIN)/pytest -n 4 --dist worksteal
 WINDOWS_MYPY := $(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 
-.PHONY: demo test test-system lint bench dist
+.PHONY: demo deploy test test-system lint bench dist
 
 demo: $(INSTALLED)
 	$(BIN)/forewarn demo
+
+deploy: $(INSTALLED)
+	$(BIN)/python -m release.deploy
 
 test: $(INSTALLED) $(AZURITE)
 	$(PYTEST)
