@@ -1,6 +1,7 @@
 """Reading a request's body and query within the limits."""
 
 import json
+from functools import cache
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Query, Request
@@ -58,9 +59,10 @@ def json_body(kind: type[T]) -> Any:
 
     FastAPI's own body parameters read any amount, and do so before sign-in.
     """
-    adapter = TypeAdapter(kind)
+    # Built on first use, to spare a cold start.
+    adapter = cache(lambda: TypeAdapter(kind))
 
     async def read(request: Request) -> T:
-        return validate(adapter, await read_json(request))
+        return validate(adapter(), await read_json(request))
 
     return Depends(read)

@@ -13,7 +13,7 @@ from forewarn_contract.refusals import Problem, Refusal, Unavailable
 from forewarn_contract.web.bodies import describe
 from forewarn_contract.web.problems import problem
 from forewarn_control.http import agents, operators
-from forewarn_control.http.routing import BODY_SCHEMAS, Reader
+from forewarn_control.http.routing import Reader, body_schemas
 from forewarn_control.identity.access import Gate
 from forewarn_control.services.plane import ControlPlane
 from forewarn_control.storage.model import Conflict, StoreError
@@ -36,7 +36,7 @@ def create_app(plane: ControlPlane, gate: Gate, routers: Iterable[APIRouter] = (
     @app.get("/api/openapi.json", include_in_schema=False)
     def openapi(_: Reader) -> JSONResponse:
         document = app.openapi()
-        document["components"]["schemas"].update(BODY_SCHEMAS)
+        document["components"]["schemas"].update(body_schemas())
         return JSONResponse(document)
 
     for router in (agents.router, operators.router, *routers):

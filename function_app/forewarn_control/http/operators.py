@@ -5,7 +5,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import PlainTextResponse
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from forewarn_contract.answers import (
     Applied,
@@ -39,7 +38,6 @@ from forewarn_control.services.operations import approve_event, approve_for_vm, 
 from forewarn_control.services.policies import apply_policy, plan_policy
 from forewarn_control.services.queries.explain import explain_event
 from forewarn_control.services.queries.history import search_history
-from forewarn_control.services.queries.metrics import render_metrics
 from forewarn_control.services.queries.status import fleet_status, hold_effect, list_members
 from forewarn_control.storage.rows.fleet import load_policy
 
@@ -58,6 +56,11 @@ def status(plane: Plane, _: Reader, group: NameInQuery = "*") -> Status:
 
 @router.get("/metrics", response_class=PlainTextResponse)
 def metrics(plane: Plane, _: Reader) -> Response:
+    # Here, to spare a cold start.
+    from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+    from forewarn_control.services.queries.metrics import render_metrics
+
     return Response(render_metrics(fleet_status(plane)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 

@@ -13,8 +13,9 @@ from forewarn_control.services.plane import ControlPlane
 
 T = TypeVar("T")
 
-# The schemas of request bodies, for the OpenAPI document.
-BODY_SCHEMAS: Final[dict[str, Any]] = {}
+_BODY_REFERENCE: Final = "#/components/schemas/Body{model}"
+# The types of request bodies. Their schemas wait for the OpenAPI document, to spare a cold start.
+_BODIES: Final[set[type]] = set()
 
 
 async def _plane(request: Request) -> ControlPlane:
@@ -49,6 +50,14 @@ Operator = Annotated[Caller, Depends(_needs(Role.OPERATOR))]
 
 def takes(kind: type) -> dict[str, Any]:
     """A route's `openapi_extra`, naming its body."""
-    schema = TypeAdapter(kind).json_schema(ref_template="#/components/schemas/Body{model}")
-    BODY_SCHEMAS.update({f"Body{name}": each for name, each in schema.pop("$defs", {}).items()})
+    _BODIES.add(kind)
+    schema = {"$ref": _BODY_REFERENCE.format(model=kind.__name__)}
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+def body_schemas() -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for kind in _BODIES:
+        schema = TypeAdapter(kind).json_schema(ref_template=_BODY_REFERENCE)
+        found |= schema.pop("$defs", {}) | {kind.__name__: schema}
+    return {f"Body{name}": found[name] for name in sorted(found)}
