@@ -234,6 +234,8 @@ class GroupPlan:
     rule: str | None
     live: PolicyValues
     planned: PolicyValues
+    # Those that its members' agents report.
+    drivers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

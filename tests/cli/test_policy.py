@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -161,3 +162,12 @@ def test_alerts_test_fails_unless_every_route_delivers(cli, world, monkeypatch):
         assert len(received) == 2
         monkeypatch.setenv("TWO", receiver.url)
         assert [route["ok"] for route in cli.json("alerts", "test")] == [True, True]
+
+
+@pytest.mark.parametrize(("floor", "warns"), [(1, True), (2, False)])
+def test_plan_warns_of_a_quorum_that_the_limits_do_not_protect(cli, world, file, floor, warns):
+    for vm in world.scale_set(3):
+        vm.sync(agent=replace(vm.picture.agent, driver="etcd"))
+    file.write_text(f"[defaults]\nmin_available = {floor}\n")
+    warning = "prod/web: etcd needs 2 of its 3 members, and min_available is 1."
+    assert (warning in flat(cli.out("policy", "plan", file))) is warns

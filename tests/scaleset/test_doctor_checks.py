@@ -262,3 +262,11 @@ def test_reading_more_than_arms_buckets_hold_is_paced_and_never_throttled(tmp_pa
     assert len(arm.calls("list_instances")) > 900
     assert {call.status for call in arm.log} == {200}
     assert "Reading instances of web9 (scale set 10 of 10): 99" in progress
+
+
+def test_a_driver_that_needs_a_quorum_needs_min_available(estate):
+    _, vms = estate.scale_set()
+    estate.install(*vms, driver="etcd")
+    assert "min_available = 2" in estate.only("quorum_unprotected").fix
+    estate.min_available["prod/web"] = 2
+    assert estate.findings() == []

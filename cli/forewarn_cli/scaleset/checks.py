@@ -12,6 +12,7 @@ from forewarn_cli.scaleset.probe_checks import check_probes
 from forewarn_cli.scaleset.resources import ScaleSet, Vm
 from forewarn_cli.scaleset.setting_checks import check_settings
 from forewarn_cli.scaleset.subject import Subject
+from forewarn_contract.quorum import quorum_of, quorum_problem
 from forewarn_contract.wording import listed
 
 _ZONES: Final = ("1", "2", "3")
@@ -25,6 +26,7 @@ def examine(inventory: Inventory, fleet: Fleet | None, now: float) -> list[Findi
     """Every finding, the most serious first. `fleet` is None if no control plane was asked."""
     findings = [*_gaps(inventory, fleet), *_shared_identities(inventory)]
     findings += _quorums_in_one_zone(inventory, fleet or Fleet())
+    findings += _unprotected_quorums(inventory, fleet or Fleet())
     for unit in inventory.units:
         subject = Subject(unit, inventory, fleet or Fleet())
         findings += check_settings(subject)
@@ -71,6 +73,23 @@ def _quorums_in_one_zone(inventory: Inventory, fleet: Fleet) -> Iterator[Finding
                 consequence="One zone's failure takes the whole quorum, with no notice.",
                 fix=fix,
                 bicep=bicep,
+            )
+
+
+def _unprotected_quorums(inventory: Inventory, fleet: Fleet) -> Iterator[Finding]:
+    drivers_by_group = defaultdict(list)
+    for unit in inventory.units:
+        agents = filter(None, (fleet.agents.get(vm.vm_id.lower()) for vm in unit.vms))
+        drivers_by_group[unit.owner.group] += [agent.facts.driver for agent in agents]
+    for group, drivers in drivers_by_group.items():
+        if problem := quorum_problem(drivers, len(drivers), fleet.min_available.get(group)):
+            yield Finding(
+                check="quorum_unprotected",
+                severity=Severity.WARNING,
+                group=group,
+                message=problem,
+                consequence="Events or a scale-in can be approved that leave no quorum.",
+                fix=f"Set min_available = {quorum_of(len(drivers))} in the group's policy.",
             )
 
 

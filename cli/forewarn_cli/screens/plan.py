@@ -10,6 +10,7 @@ from forewarn_cli.screens.screen import BAD, FAINT, GOOD, INDENT, STRONG, WARN, 
 from forewarn_cli.screens.words import in_natural_order
 from forewarn_contract.answers import GroupPlan, Plan, PolicyValues
 from forewarn_contract.policy.document import BUILT_IN_BUDGET
+from forewarn_contract.quorum import quorum_of, quorum_problem
 from forewarn_contract.wording import counted, listed
 
 GROUPS_SHOWN: Final = 10
@@ -41,7 +42,7 @@ def write_warnings(screen: Screen, plan: Plan, *, applied: bool = False) -> None
     refused = [] if applied else [rule for rule in plan.idle_rules if rule.refused]
     others = (str(rule) for rule in plan.idle_rules if rule not in refused)
     for heading, style, lines in (
-        ("Look again at", WARN, [*others, *_groups_with_no_room(plan)]),
+        ("Look again at", WARN, [*others, *_groups_with_no_room(plan), *_quorums(plan)]),
         ("`apply` refuses these, without --allow-unmatched", BAD, list(map(str, refused))),
     ):
         if lines:
@@ -53,6 +54,13 @@ def write_warnings(screen: Screen, plan: Plan, *, applied: bool = False) -> None
 def _groups_with_no_room(plan: Plan) -> Iterator[str]:
     if full := [group.name for group in plan.groups if group.planned.slots == 0]:
         yield f"{listed(full)}: min_available leaves no room, so no event can be admitted."
+
+
+def _quorums(plan: Plan) -> Iterator[str]:
+    for group in plan.groups:
+        size = len(group.members)
+        if problem := quorum_problem(group.drivers, size, group.planned.min_available):
+            yield f"{group.name}: {problem} Set min_available = {quorum_of(size)}."
 
 
 def _alike(groups: Sequence[GroupPlan]) -> list[list[GroupPlan]]:

@@ -117,4 +117,5 @@ def _plan_group(state: GroupState, planned: Policy, live: Policy) -> GroupPlan:
         rule=rule.label if rule else None,
         live=PolicyValues.of(live.for_group(state.name), len(members)),
         planned=PolicyValues.of(planned.for_group(state.name), len(members)),
+        drivers=tuple(sorted({m.picture.agent.driver for m in state.members.values()} - {""})),
     )

@@ -1,0 +1,21 @@
+"""Whether a group's limits protect the quorum of what runs there."""
+
+from collections.abc import Iterable
+from typing import Final
+
+# Patroni needs no majority itself, but its store does, and usually shares its VMs.
+QUORUM_DRIVERS: Final = frozenset({"etcd", "opensearch", "pacemaker", "patroni", "redis-sentinel"})
+
+
+def quorum_of(members: int) -> int:
+    """A pair can only work with a witness or a tie-breaker, and then either one will do."""
+    return members // 2 + 1 if members > 2 else members - 1
+
+
+def quorum_problem(drivers: Iterable[str], members: int, min_available: int | None) -> str:
+    """Only `min_available` binds every kind of event: a scale-in ignores the other limits."""
+    driver, needed = min(QUORUM_DRIVERS.intersection(drivers), default=""), quorum_of(members)
+    if not driver or (min_available or 0) >= needed:
+        return ""
+    floor = f"min_available is {min_available}" if min_available else "there is no min_available"
+    return f"{driver} needs {needed} of its {members} members, and {floor}."
