@@ -24,7 +24,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy infra/entra.py agent/examples/etcd.py
+	$(BIN)/mypy infra/entra.py
 	$(WINDOWS_MYPY) -p forewarn_agent
 	$(WINDOWS_MYPY) agent/packaging/windows/supervise.py
 	$(BIN)/lint-imports

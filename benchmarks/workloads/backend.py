@@ -1,4 +1,4 @@
-"""A web app as the recipe describes it. Usage: backend.py PORT FLAG_FILE"""
+"""A web app that fails its probe while the flag file exists. Usage: backend.py PORT FLAG_FILE"""
 
 import sys
 import time

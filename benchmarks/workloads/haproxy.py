@@ -1,5 +1,6 @@
 """HAProxy before six backends under steady load, while a wave reboots or pauses each of them."""
 
+import shlex
 import sys
 import threading
 import time
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Final
 
 from benchmarks.workloads import rig
+from forewarn_agent.config.workload import build_workload
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.azure.feed import FeedEvent
 from forewarn_sim.azure.serving import reserve_port
@@ -126,7 +128,7 @@ def _flag_file(fleet: Fleet, name: str) -> Path:
 def _backend(fleet: Fleet, strategy: Strategy, index: int, port: int) -> Machine:
     vm, directory = Vm.uniform("web", index), fleet.directory
     flag_file = _flag_file(fleet, vm.name)
-    drain = [rig.install_example("wait-for-connections.sh", directory), str(port), "30"]
+    workload = {"driver": "web", "url": f"http://127.0.0.1:{port}/alive"}
     app = Program(
         [sys.executable, "-P", Path(__file__).with_name("backend.py"), str(port), flag_file],
         directory / f"{vm.name}.log",
@@ -136,14 +138,14 @@ def _backend(fleet: Fleet, strategy: Strategy, index: int, port: int) -> Machine
     if strategy is Strategy.BASELINE:
         # The same drain that Forewarn carries out.
         script = directory / f"{vm.name}-drain.sh"
-        steps = f"touch '{flag_file}'; sleep {TRAFFIC_WAIT_S}; exec '{drain[0]}' {port} 30"
+        drain = shlex.join(build_workload(script, workload, rig.GIVE_UP_S).command("drain"))
+        steps = f"touch '{flag_file}'; sleep {TRAFFIC_WAIT_S}; exec {drain}"
         script.write_text(f"#!/bin/sh\n{steps}\n")
         script.chmod(0o700)
         baseline = [sys.executable, "-P", str(Path(__file__).parents[1] / "baseline.py")]
         return fleet.add(vm, workload=app, watcher=lambda m: [*baseline, m.endpoint.url, script])
-    health = ["curl", "--fail", "--silent", "--noproxy", "*", f"http://127.0.0.1:{port}/alive"]
     config = {
-        "hooks": {"drain": drain, "health": health},
+        "workload": workload,
         "traffic": {"flag_file": flag_file, "wait_s": TRAFFIC_WAIT_S},
         "testing": rig.AGENT_TIMINGS,
     }

@@ -22,8 +22,6 @@ FREEZE_S: Final = 9
 FREEZE_NOTICE_S: Final = 25
 # With nobody to approve them, Reboots start at their deadlines, which fall this far apart.
 DEADLINES_APART_S: Final = 3
-# Each run of a driver starts a Python, so these are slower than the other benchmarks'.
-_AGENT_TIMINGS: Final = {"health_s": 3, "retry_s": 0.5}
 
 
 @dataclass
@@ -98,7 +96,7 @@ def _add(site: Site[C], host: Host) -> Machine:
     def agent(machine: Machine) -> list[str]:
         return host.inside(*machine.agent_command("run")) if site.control else []
 
-    config = {**site.cluster.agent_config(host), "testing": _AGENT_TIMINGS}
+    config = {**site.cluster.agent_config(host), "testing": rig.AGENT_TIMINGS}
     return site.fleet.add(Vm.uniform("set", host.index), config, workload=host, watcher=agent)
 
 

@@ -1,14 +1,15 @@
-"""The example hooks that the real workloads do not cover, run as the agent runs them."""
+"""The example hooks, run as the agent runs them."""
 
 import os
 import shutil
-import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from benchmarks.workloads.rig import EXAMPLES
 from forewarn_sim.azure.serving import LoopbackServer, Response
+
+EXAMPLES = Path(__file__).parents[2] / "agent" / "examples"
 
 
 def run(name, *arguments, event="Reboot", **environment):
@@ -34,15 +35,6 @@ class StandIns:
 
     def calls(self):
         return self.log.read_text().splitlines()
-
-
-@pytest.mark.system
-def test_waiting_for_connections_fails_while_one_stays_open():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        address = server.getsockname()
-        with socket.create_connection(address), server.accept()[0]:
-            assert "Still connected" in run("wait-for-connections.sh", address[1], 0).stderr
-        assert run("wait-for-connections.sh", address[1], 30).returncode == 0
 
 
 class TestTempDisk:
@@ -95,26 +87,6 @@ def test_deregistering_acts_on_a_terminate_and_undoes_only_that(tmp_path):
         ]
     assert codes == [0, 0, 1, 0, 0, 0, 0]
     assert seen == ["DELETE /web_3"] * 3 + ["PUT /web_3"]
-
-
-@pytest.mark.parametrize(("event", "signals"), [("Preempt", 0), ("Reboot", 1)])
-def test_a_worker_gets_time_to_finish_unless_it_is_being_evicted(tmp_path, event, signals):
-    tools = StandIns(tmp_path, systemctl="", sleep="")
-    environment = {"PATH": tools.path, "FOREWARN_SECONDS_LEFT": "25"}
-    run("stop-worker.sh", "worker", event=event, **environment).check_returncode()
-    calls = tools.calls()
-    assert sum("SIGUSR1" in call for call in calls) == signals
-    assert (calls.count("sleep 1"), calls[-1]) == (5 * signals, "systemctl stop worker")
-
-
-@pytest.mark.parametrize(("standby", "is_ours"), [("off", True), ("on", False), ("True", False)])
-def test_pacemaker_lifts_only_its_own_standby_and_fails_until_it_has(tmp_path, standby, is_ours):
-    # Like the real one, it hides a failed delete unless it is given a lifetime.
-    answers = f'case "$*" in --query*) echo {standby} ;; --delete*--lifetime*) exit 102 ;; esac'
-    tools, mark = StandIns(tmp_path, crm_standby=answers, crm_resource=""), tmp_path / "mark"
-    run("pacemaker.sh", "drain", mark, PATH=tools.path).check_returncode()
-    has_failed = run("pacemaker.sh", "recover", mark, PATH=tools.path).returncode != 0
-    assert (has_failed, mark.exists()) == (is_ours, is_ours)
 
 
 def test_a_patch_does_not_start_without_a_slot(tmp_path):

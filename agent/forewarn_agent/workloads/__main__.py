@@ -17,9 +17,12 @@ def main(name: str, hook: str, settings: str) -> None:
     module = import_module(f"forewarn_agent.workloads.{name.replace('-', '_')}")
     try:
         driver = module.DRIVER(json.loads(settings), Occasion(os.environ))
-        done = getattr(driver, hook)()
+        is_needless = hook in ("drain", "brace") and driver.is_stopped()
+        done = "The workload is not running here." if is_needless else getattr(driver, hook)()
     except Failed as failure:
         sys.exit(str(failure))
+    except (LookupError, TypeError, AttributeError) as error:
+        sys.exit(f"The workload did not answer as {name} does ({error!r}). Check [workload].")
     if done:
         print(f"forewarn: {done}")
 

@@ -1,12 +1,13 @@
 """Reaching a workload over the network, with TLS and credentials from files."""
 
 import json
+import socket
 import ssl
 from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import closing
 from http import HTTPStatus
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from http.client import HTTP_PORT, HTTPS_PORT, HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
 from typing import Any, Final
 from urllib.parse import urlsplit
@@ -46,6 +47,17 @@ def basic_authorization(settings: Mapping[str, Any]) -> str:
         return ""
     pair = f"{settings['user']}:{secret(settings['password_file'])}"
     return f"Basic {b64encode(pair.encode()).decode()}"
+
+
+def is_refused(url: str, usual_port: int = 0) -> bool:
+    """Whether nothing listens there. A server that is slow or unreachable may still be working."""
+    parts = urlsplit(url)
+    port = parts.port or usual_port or (HTTPS_PORT if parts.scheme == "https" else HTTP_PORT)
+    try:
+        socket.create_connection((parts.hostname, port), CALL_TIMEOUT_S).close()
+    except OSError as error:
+        return isinstance(error, ConnectionRefusedError)
+    return False
 
 
 def host_of(url: str) -> str:

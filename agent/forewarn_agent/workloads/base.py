@@ -30,6 +30,10 @@ class Driver:
         self.occasion = occasion
         self.patience_s: float = settings["hook_timeout_s"] * (1 - LAST_WORDS_SHARE)
 
+    def is_stopped(self) -> bool:
+        """Then `drain` and `brace` have nothing to move, and must not hold up a repair."""
+        return False
+
 
 def wait_for(attempt: Callable[[], T], limit_s: float, every_s: float = POLL_S) -> T:
     """Repeats `attempt` until it does not fail. Past the limit, its failure is the caller's."""

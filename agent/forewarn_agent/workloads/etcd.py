@@ -4,7 +4,14 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, Final
 
-from forewarn_agent.workloads.access import CALL_TIMEOUT_S, PEER_TIMEOUT_S, Http, host_of, secret
+from forewarn_agent.workloads.access import (
+    CALL_TIMEOUT_S,
+    PEER_TIMEOUT_S,
+    Http,
+    host_of,
+    is_refused,
+    secret,
+)
 from forewarn_agent.workloads.base import Driver, Failed, listed, require, wait_for
 
 # etcd abandons a transfer that takes an election's time, and refuses writes meanwhile.
@@ -13,6 +20,9 @@ MOVE_S: Final = 10
 
 
 class Etcd(Driver):
+    def is_stopped(self) -> bool:
+        return is_refused(self.settings["url"])
+
     def drain(self) -> str:
         return self._step_down(bracing=False)
 
@@ -41,7 +51,6 @@ class Etcd(Driver):
     def _step_down(self, *, bracing: bool) -> str:
         own = self._status()
         if not _leads(own):
-            self.health()
             return "This member does not lead, and goes on voting."
         voters = self._other_voters()
         if not voters:

@@ -4,10 +4,11 @@ Each drained node leaves its name in the cluster's settings, and the last one ba
 """
 
 import re
+import time
 from functools import cached_property
 from typing import Any, Final
 
-from forewarn_agent.workloads.access import Http, basic_authorization
+from forewarn_agent.workloads.access import Http, basic_authorization, is_refused
 from forewarn_agent.workloads.base import Driver, listed, require, wait_for
 
 ALLOCATION: Final = "cluster.routing.allocation.enable"
@@ -16,6 +17,8 @@ HOLDER: Final = "cluster.metadata.forewarn.held_for."
 # What the setting was before the hold.
 WAS: Final = "cluster.metadata.forewarn.allocation_was"
 UNSET: Final = "unset"
+# After this, the next node to recover lifts the hold of one that never came back.
+HOLD_S: Final = 3600
 SLOW_CALL_S: Final = 60
 JOIN_S: Final = 120
 POLL_S: Final = 1
@@ -23,6 +26,9 @@ _SERVING: Final = ("STARTED", "RELOCATING")
 
 
 class OpenSearch(Driver):
+    def is_stopped(self) -> bool:
+        return is_refused(self.settings["url"])
+
     def drain(self) -> str:
         # With no time to wait, holding and flushing still shorten the way back.
         is_late = self.occasion.is_forced or self.occasion.type in ("Preempt", "Shutdown")
@@ -30,6 +36,7 @@ class OpenSearch(Driver):
             limit_s = min(SLOW_CALL_S, self.occasion.seconds_left / 2, self.patience_s / 2)
             wait_for(self._require_other_copies, limit_s, POLL_S)
         if self.occasion.ends_vm:
+            self._release()
             done = "This node is not coming back, so its shards are left to be rebuilt"
         else:
             done = self._hold()
@@ -41,31 +48,13 @@ class OpenSearch(Driver):
     def recover(self) -> str:
         """Only once the node has joined, or its shards would be copied elsewhere after all."""
         wait_for(self.health, min(JOIN_S, self.patience_s), POLL_S)
-        layer, values = self._settings()
-        if self._mark in values:
-            self._put(layer, {self._mark: None})
-            layer, values = self._settings()
-        if holders := _holders(values):
-            return f"Allocation stays held for {listed(holders)}."
-        if WAS not in values:
-            return "There was no hold to lift."
-        was = None if values[WAS] == UNSET else values[WAS]
-        is_ours = values.get(ALLOCATION) == HELD
-        self._put(layer, {WAS: None, **({ALLOCATION: was} if is_ours else {})})
-        # Settings have no compare-and-swap, and another node may have drained just now.
-        if is_ours and _holders(self._settings()[1]):
-            self._put(layer, {ALLOCATION: HELD, WAS: values[WAS]})
-        return (
-            "Lifted the hold on allocation." if is_ours else "Left allocation as a person set it."
-        )
+        return self._release()
 
     def leader(self) -> None:
-        manager = self._local.ask("GET", "/_cluster/state/master_node").get("master_node")
-        require(manager == self._node[0], "This node does not manage the cluster.")
+        require(self._manager() == self._node[0], "This node does not manage the cluster.")
 
     def health(self) -> None:
-        nodes = self._local.ask("GET", "/_cluster/state/nodes")["nodes"]
-        require(self._node[0] in nodes, "This node has not joined the cluster.")
+        require(self._manager(), "This node has not joined a cluster.")
 
     def ready(self) -> None:
         self.health()
@@ -88,16 +77,36 @@ class OpenSearch(Driver):
 
     def _hold(self) -> str:
         layer, values = self._settings()
-        now = values.get(ALLOCATION, UNSET)
+        now, until = values.get(ALLOCATION, UNSET), str(int(time.time() + HOLD_S))
         if now.lower() in (UNSET, "all"):
-            self._put(layer, {ALLOCATION: HELD, WAS: now, self._mark: "drained"})
+            self._put(layer, {ALLOCATION: HELD, WAS: now, self._mark: until})
         elif WAS in values:
-            self._put(layer, {self._mark: "drained"})
+            self._put(layer, {self._mark: until})
         else:
             return f"Flushed, and left allocation at {now}, as a person set it"
         is_held = self._settings()[1].get(ALLOCATION, UNSET).lower() not in (UNSET, "all")
         require(is_held, f"{ALLOCATION} was changed again at once.")
         return "Held back allocation, and flushed"
+
+    def _release(self) -> str:
+        layer, values = self._settings()
+        marks = (HOLDER + name for name in _holders(values))
+        if over := [m for m in marks if m == self._mark or float(values[m]) < time.time()]:
+            self._put(layer, dict.fromkeys(over))
+            layer, values = self._settings()
+        if holders := _holders(values):
+            return f"Allocation stays held for {listed(holders)}."
+        if WAS not in values:
+            return "There was no hold to lift."
+        was = None if values[WAS] == UNSET else values[WAS]
+        is_ours = values.get(ALLOCATION) == HELD
+        self._put(layer, {WAS: None, **({ALLOCATION: was} if is_ours else {})})
+        # Settings have no compare-and-swap, and another node may have drained just now.
+        if is_ours and _holders(self._settings()[1]):
+            self._put(layer, {ALLOCATION: HELD, WAS: values[WAS]})
+        return (
+            "Lifted the hold on allocation." if is_ours else "Left allocation as a person set it."
+        )
 
     def _require_other_copies(self) -> None:
         alone = {
@@ -106,6 +115,9 @@ class OpenSearch(Driver):
             if {copy["node"] for copy in copies if copy["state"] in _SERVING} == {self._node[0]}
         }
         require(not alone, f"This node has the only working copy of shards of {listed(alone)}.")
+
+    def _manager(self) -> Any:
+        return self._local.ask("GET", "/_cluster/state/master_node?local=true").get("master_node")
 
     def _shards(self) -> list[tuple[str, list[Any]]]:
         state = self._local.ask("GET", "/_cluster/state/routing_table", timeout_s=SLOW_CALL_S)

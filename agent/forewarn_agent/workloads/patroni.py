@@ -5,10 +5,17 @@ from functools import cached_property
 from http import HTTPStatus
 from typing import Any, Final
 
-from forewarn_agent.workloads.access import PEER_TIMEOUT_S, Http, basic_authorization, host_of
+from forewarn_agent.workloads.access import (
+    PEER_TIMEOUT_S,
+    Http,
+    basic_authorization,
+    host_of,
+    is_refused,
+)
 from forewarn_agent.workloads.base import Driver, Failed, listed, quoted, require, wait_for
 
 SWITCHOVER_S: Final = 90
+PROMOTION_S: Final = 30
 # Patroni's own, for what the cluster's configuration leaves out.
 DEFAULTS: Final = {"ttl": 30, "loop_wait": 10, "retry_timeout": 10}
 DEFAULT_MAX_LAG_BYTES: Final = 1024 * 1024
@@ -17,6 +24,9 @@ _SYNCHRONOUS: Final = ("sync_standby", "quorum_standby")
 
 
 class Patroni(Driver):
+    def is_stopped(self) -> bool:
+        return is_refused(self.settings["url"])
+
     def drain(self) -> str:
         return self._switch_over(bracing=False)
 
@@ -62,19 +72,20 @@ class Patroni(Driver):
         return f"This member may switch over, and reaches {listed(members)}."
 
     def _switch_over(self, *, bracing: bool) -> str:
-        members = self._members()
-        leader = _leader_of(members)
         if not self._leads():
             # An earlier run may have been cut short, with the new leader not yet serving.
-            require(not self._is_own(leader), "This member holds the lease, and is not running.")
-            wait_for(lambda: self._require_leading(leader), SWITCHOVER_S)
-            return f"This member does not lead. {leader['name']} does."
+            with suppress(Failed):
+                limit_s = min(PROMOTION_S, self.occasion.seconds_left / 2)
+                return f"This member does not lead. {wait_for(self._other_leader, limit_s)} does."
+            require(not self._leads(), "This member has just become the leader.")
+            return "This member does not lead, and reaches no other that does."
+        members = self._members()
         if len(members) == 1:
             return "This member has no replica."
         require(not self._config.get("pause"), "A person has paused Patroni, so it is left alone.")
         best = self.occasion.successors(self._candidates(members), bracing=bracing)
         require(best, "No replica is streaming, caught up and free to take the lead.")
-        order = {"leader": leader["name"], "candidate": best[0]}
+        order = {"leader": _leader_of(members)["name"], "candidate": best[0]}
         status, said = self._local.call("POST", "/switchover", order, SWITCHOVER_S)
         # 503 may mean only that Patroni tired of waiting for the result.
         is_accepted = status in (HTTPStatus.OK, HTTPStatus.SERVICE_UNAVAILABLE)

@@ -10,9 +10,12 @@ from functools import cached_property
 from typing import Final
 from urllib.parse import urlsplit
 
+from forewarn_agent.workloads.access import is_refused
 from forewarn_agent.workloads.base import Driver, Failed, listed, require, wait_for
 from forewarn_agent.workloads.resp import Redis
 
+PORT: Final = 6379
+SENTINEL_PORT: Final = 26379
 # Added to a replica's priority, so that Sentinel prefers any other. The sum is its own mark.
 LAST_RESORT: Final = 1_000_000
 MAX_LAG_BYTES: Final = 1024 * 1024
@@ -30,6 +33,9 @@ Table = dict[str, str]
 
 
 class RedisSentinel(Driver):
+    def is_stopped(self) -> bool:
+        return is_refused(self.settings["url"], PORT)
+
     def drain(self) -> str:
         done = self._step_down(bracing=False)
         _put_last(self._local)
@@ -191,7 +197,7 @@ class RedisSentinel(Driver):
         url, settings = urlsplit(self.settings[key]), self.settings
         if key == "sentinel_url" and "sentinel_password_file" in settings:
             settings = {**settings, "user": "", "password_file": settings["sentinel_password_file"]}
-        usual_port = 6379 if key == "url" else 26379
+        usual_port = PORT if key == "url" else SENTINEL_PORT
         host, port = (peer["ip"], peer["port"]) if peer else (url.hostname, url.port or usual_port)
         return Redis(str(host), int(port), settings, secure=url.scheme == "rediss")
 

@@ -22,7 +22,7 @@ _OUT: Final = {"DOWN", "DRAIN", "FAIL"}
 class Slurm(Driver):
     def drain(self) -> str:
         states, reason = self._state()
-        if states & _OUT and not self._is_ours(reason):
+        if states & _OUT and not reason.startswith(REASON):
             done = f"Left {self._node} out for its own reason"
         else:
             self._update("State=DRAIN", f"Reason={REASON} {self.occasion.type}")
@@ -46,21 +46,28 @@ class Slurm(Driver):
         states, reason = self._state()
         if not states & _OUT:
             return f"{self._node} is in service."
-        if not self._is_ours(reason):
+        if not reason.startswith(REASON):
             return f"Left {self._node} out for its own reason: {reason}"
         self._update("State=RESUME")
         require(not self._state()[0] & _OUT, f"Slurm has not resumed {self._node}.")
         return f"Resumed {self._node}."
 
     def ready(self) -> None:
-        states, reason = self._state()
-        is_usable = not states & {*_OUT, "NOT_RESPONDING"}
-        require(is_usable, f"{self._node} is {'+'.join(sorted(states))}. {reason}")
+        """A new VM runs no `recover`, but may have taken the name of one that was deleted."""
+        ended = _field(self._state()[1], rf"^{REASON} (?:Preempt|Terminate) \[.*@(\d+)\]")
+        if ended and int(ended) < _booted_at():
+            self.recover()
+        self._require_usable()
 
     def check(self) -> str:
         self._require_registered()
-        self.ready()
+        self._require_usable()
         return f"{self._node} is in service. Jobs there: {len(self._jobs())}."
+
+    def _require_usable(self) -> None:
+        states, reason = self._state()
+        is_usable = not states & {*_OUT, "NOT_RESPONDING"}
+        require(is_usable, f"{self._node} is {'+'.join(sorted(states))}. {reason}")
 
     def _requeue(self) -> str:
         """One at a time, since some cannot be: an interactive job, or one that forbids it."""
@@ -83,17 +90,13 @@ class Slurm(Driver):
         return dict(line.partition(" ")[::2] for line in shown.splitlines())
 
     def _require_registered(self) -> None:
-        booted = time.time() - float(Path("/proc/uptime").read_text().split()[0])
         started = int(_field(self._shown(), r"SlurmdStartTime=(\d+)") or 0)
-        require(started >= int(booted), f"{self._node} has not registered since the boot.")
+        require(started >= int(_booted_at()), f"{self._node} has not registered since the boot.")
 
     def _state(self) -> tuple[set[str], str]:
         shown = self._shown()
         state = _field(shown, r"\bState=(\S+)").replace("*", "+NOT_RESPONDING")
         return set(state.split("+")), _field(shown, r"\bReason=(.*)")
-
-    def _is_ours(self, reason: str) -> bool:
-        return reason.startswith(REASON)
 
     def _shown(self) -> str:
         return run("env", "SLURM_TIME_FORMAT=%s", "scontrol", "show", "node", self._node)
@@ -110,6 +113,10 @@ class Slurm(Driver):
         names = run("scontrol", "show", "aliases", host).split()
         require(len(names) <= 1, f"This host is {listed(names)} to Slurm. Choose one with node.")
         return names[0] if names else host
+
+
+def _booted_at() -> float:
+    return time.time() - float(Path("/proc/uptime").read_text().split()[0])
 
 
 def _field(text: str, pattern: str) -> str:

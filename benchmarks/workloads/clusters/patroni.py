@@ -58,8 +58,8 @@ class Patroni(Cluster):
 
     def harm(self) -> Tally:
         kept = set(map(int, self.session().run("SELECT number FROM writes") or ()))
-        promotions = ask(self.hosts[0], PORT, "GET /history")
-        return {"lost": len(set(self.acknowledged) - kept), "promotions": len(promotions)}
+        timeline = ask(self.leader() or self.hosts[0], PORT, "GET /patroni")["timeline"]
+        return {"lost": len(set(self.acknowledged) - kept), "promotions": timeline - 1}
 
     def session(self) -> "Session":
         hosts = ",".join(host.address for host in self.hosts)
