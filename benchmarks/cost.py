@@ -6,6 +6,7 @@ from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Final
 
+from benchmarks import alert_rules
 from benchmarks.burst import NOTICE_S, STARTED_S, burst
 from benchmarks.figures import Figure, at_most
 from benchmarks.shapes import Shape, settled
@@ -43,8 +44,6 @@ ESTATE_TARGET_USD: Final = 60
 EVENT_WINDOW_S: Final = 3600
 QUIET_WINDOWS: Final = 8
 LONE_EVENTS: Final = 3
-# The template's three log rules, each run every five minutes.
-ALERT_RULES_USD: Final = 3 * 1.50
 
 
 @dataclass(frozen=True)
@@ -155,8 +154,8 @@ def estate_figures(estate: Mapping[Shape, int] = ESTATE) -> Iterator[Figure]:
         work += idle + events
         calls = f"{idle.http_calls:,.0f} idle, {events.http_calls:,.0f} for events and roll calls"
         yield Figure(f"Calls a month from {groups} {shape.name}", calls)
-    month = bill(work)
-    total, detail = month.total + ALERT_RULES_USD, f"{month}, alert rules ${ALERT_RULES_USD:.2f}"
+    month, rules_usd = bill(work), alert_rules.monthly_usd()
+    total, detail = month.total + rules_usd, f"{month}, alert rules ${rules_usd:.2f}"
     yield at_most("A month for that estate", total, ESTATE_TARGET_USD, "${:.2f}", detail)
 
 

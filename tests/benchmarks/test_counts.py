@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import cost, storage
+from benchmarks import cost, reaction, storage
 from benchmarks.burst import PARTITION_ROWS_PER_S, burst
 from benchmarks.cost import MONTH_S, Work, bill
 from benchmarks.shapes import Shape
@@ -58,6 +58,14 @@ def test_a_lone_vm_costs_its_heartbeats_and_little_more_for_its_events():
     assert idle.http_calls == pytest.approx(MONTH_S / 300, rel=0.15)
     assert idle.transactions == pytest.approx(3 * idle.http_calls)
     assert 0 < events.http_calls < idle.http_calls / 10
+
+
+def test_a_set_with_room_drains_within_seconds_of_a_notice_or_a_freed_slot():
+    shape = Shape("set", 3, min_available=1)
+    delays = reaction.notice_to_drain_s(shape, 1, events=2)
+    delays += reaction.freed_slot_to_drain_s(Shape("pair", 2), turns=1)
+    assert len(delays) == 3
+    assert all(0 < delay < 3 for delay in delays)
 
 
 def test_a_rare_call_is_billed_a_whole_second_and_frequent_ones_share_it():

@@ -64,6 +64,7 @@ def test_it_stays_on_the_users_policy_and_hooks_and_takes_events_from_them(start
             observe = true
             [hooks]
             drain = ["sh", "-c", "echo $FOREWARN_EVENT_TYPE >> {calls}; ls {tmp_path} >> {calls}"]
+            recover = ["true"]
             [traffic]
             flag_file = "{tmp_path / "their-flag"}"
             probe_port = {theirs.port}
