@@ -27,6 +27,13 @@ class EventSource:
     USER: Final = "User"
     # Raised by `forewarn-agent maintenance begin`. Never taken from Azure's feed.
     LOCAL: Final = "Local"
+    # Ordered by the control plane, for `forewarn roll` and `forewarn drain`.
+    ROLL: Final = "Roll"
+    DRAIN: Final = "Drain"
+
+
+ORDERED_SOURCES: Final = (EventSource.ROLL, EventSource.DRAIN)
+_OWN_SOURCES: Final = (EventSource.LOCAL, *ORDERED_SOURCES)
 
 
 class Handling(Enum):
@@ -104,7 +111,11 @@ class Event(Message):
 
     @property
     def is_maintenance(self) -> bool:
-        return self.type == EventType.MAINTENANCE and self.source == EventSource.LOCAL
+        return self.type == EventType.MAINTENANCE and self.source in _OWN_SOURCES
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.is_maintenance and self.source in ORDERED_SOURCES
 
     @property
     def ends_vm(self) -> bool:

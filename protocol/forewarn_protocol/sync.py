@@ -22,6 +22,7 @@ from forewarn_protocol.limits import (
     VM_ID,
     Message,
 )
+from forewarn_protocol.turns import MAX_TASKS, TurnOrder, WorkReport
 
 SYNC_PATH: Final = "/api/v1/sync"
 GROUP_TAG: Final = "forewarn-group"
@@ -92,6 +93,7 @@ class AgentFacts(Message):
     hooks: tuple[str, ...] = field(default=(), metadata={"max_length": 16})
     traffic: TrafficFacts | None = None
     protocol: int = field(default=1, metadata=COUNT)
+    tasks: tuple[str, ...] = field(default=(), metadata={"max_length": MAX_TASKS})
     driver: str = field(default="", metadata=OPTIONAL_NAME)
 
     @property
@@ -148,6 +150,7 @@ class Picture(Message):
     shutting_down: bool = False
     # The VM leaves its group once it is serving, and stays out while this is set.
     retiring: bool = False
+    work: WorkReport | None = None
     events: tuple[EventReport, ...] = field(
         default=(), metadata={"max_length": MAX_EVENTS_PER_PICTURE}
     )
@@ -259,3 +262,5 @@ class SyncAnswer(Message):
     relays: tuple[Relay, ...] = ()
     # The VM was drained, and its agent shows no recovery since. It counts as out until one does.
     recover: bool = False
+    # None ends the event of an earlier order, once its task has ended.
+    turn: TurnOrder | None = None

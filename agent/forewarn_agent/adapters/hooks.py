@@ -87,6 +87,11 @@ class Hooks:
             self._running.discard(tree)
             tree.release()
 
+    def ask_to_stop(self) -> None:
+        """Only the program itself is told, so that it can let a child finish."""
+        for tree in self._running.copy():
+            tree.process.terminate()
+
     def stop(self) -> None:
         killers = [threading.Thread(target=tree.stop) for tree in self._running.copy()]
         for killer in killers:

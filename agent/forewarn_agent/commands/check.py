@@ -89,9 +89,11 @@ def _findings(config: Config, offline: bool) -> Iterator[Finding]:
     for hook, command in config.hooks.items():
         if is_driver(command):
             continue
-        finding = _inspect_hook(hook, command)
+        finding = _inspect(f"{hook} hook", f"hooks.{hook}", command)
         only_looks = hook in CHECK_HOOKS
         yield _try_hook(config, hook) if finding.ok and only_looks and not offline else finding
+    for task, command in config.task_programs.items():
+        yield _inspect(f"{task} task", f"tasks.{task}.run", command)
     if config.traffic:
         yield _check_traffic(config, config.traffic, offline)
     elif Hook.DRAIN not in config.hooks:
@@ -142,10 +144,10 @@ def _check_driver(config: Config, workload: Workload, offline: bool) -> Finding:
     return Finding("driver", True, f"{role} {done.stdout.removeprefix('forewarn:').strip()}")
 
 
-def _inspect_hook(hook: str, command: Command) -> Finding:
-    name, program = f"{hook} hook", program_of(command)
+def _inspect(name: str, key: str, command: Command) -> Finding:
+    program = program_of(command)
     if program is None:
-        remedy = f"Install it, or correct hooks.{hook}."
+        remedy = f"Install it, or correct {key}."
         return Finding(name, False, f"The program of {json.dumps(command)} does not exist.", remedy)
     if problem := trust_problem(command, program) or system.launch_problem(program):
         return _failed_with_remedy(name, problem)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from forewarn_agent.adapters.state_dir import StateDir
-from forewarn_agent.commands import check, local, protect
+from forewarn_agent.commands import check, local, patch, protect
 from forewarn_agent.commands.arguments import Commands, add_command, duration
 from forewarn_agent.commands.terminal import say
 from forewarn_agent.config.loading import load_config
@@ -49,6 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_reports(commands)
     _add_maintenance(commands)
     protect.add_parser(commands)
+    patch.add_parser(commands)
     retire = add_command(
         commands,
         "retire",

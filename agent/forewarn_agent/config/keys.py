@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
+from forewarn_agent.config.tasks import RebootWhen
 from forewarn_agent.config.workload import DRIVERS, driver_named
 from forewarn_agent.lifecycle import Hook
 from forewarn_protocol.hosts import is_loopback
@@ -116,6 +117,12 @@ RULES: Final[dict[str, dict[str, Rule]]] = {
         "observe": Rule("true or false", lambda value: isinstance(value, bool)),
     },
     "hooks": dict.fromkeys(Hook.ALL, _COMMAND),
+    # For each [tasks.NAME].
+    "tasks": {
+        "run": _COMMAND,
+        "reboot": Rule('"never", "if_needed" or "always"', lambda value: value in RebootWhen.ALL),
+        "timeout_s": _seconds(0.1, 7 * DAY_S),
+    },
     "traffic": {
         "flag_file": _PATH,
         "probe_port": Rule("a port from 1 to 65535", _is_port),

@@ -9,6 +9,7 @@ from typing import Any, Final
 import tomli
 
 from forewarn_agent.config.keys import RULES
+from forewarn_agent.config.tasks import Task, build_tasks, task_tables
 from forewarn_agent.config.workload import Workload, build_workload
 from forewarn_agent.errors import ConfigError
 from forewarn_agent.lifecycle import Hook, Settings, Timings
@@ -44,6 +45,7 @@ class Config:
     drain_lead_s: float = 120
     observe: bool = False
     hooks: Mapping[str, Command] = field(default_factory=dict)
+    tasks: Mapping[str, Task] = field(default_factory=dict)
     traffic: TrafficConfig | None = None
     workload: Workload | None = None
     timings: Timings = field(default_factory=Timings)
@@ -64,10 +66,15 @@ class Config:
             drain_lead_s=self.drain_lead_s,
             observe=self.observe,
             hooks=tuple(sorted(self.hooks)),
+            tasks=tuple(sorted(self.tasks)),
             traffic=traffic,
             driver=self.workload.driver if self.workload else "",
         )
         return Settings(facts, self.timings)
+
+    @property
+    def task_programs(self) -> dict[str, Command]:
+        return {name: task.run for name, task in self.tasks.items() if task.run}
 
     def require_control_plane(self) -> None:
         """An image is baked without these keys, so only commands that make calls insist."""
@@ -110,6 +117,8 @@ def parse_config(text: str, file: Path) -> Tables:
     for key, value in document.items():
         if not key or key not in RULES:
             tables[""][key] = value
+        elif key == "tasks":
+            tables |= task_tables(file, value)
         elif isinstance(value, dict):
             tables[key] = value
         else:
@@ -143,10 +152,12 @@ def _read(file: Path) -> Tables:
 
 
 def _check(file: Path, table: str, key: str, value: object) -> None:
-    rules = RULES[table]
+    rules = RULES[table.partition(".")[0]]
     name = json.dumps(f"{table}.{key}" if table else key)
     if key not in rules:
-        allowed = [*rules] if table else [*rules, "[workload]", "[hooks]", "[traffic]"]
+        allowed = (
+            [*rules] if table else [*rules, "[workload]", "[hooks]", "[traffic]", "[tasks.NAME]"]
+        )
         home = next((each for each in RULES if key in RULES[each]), None)
         place = f"in [{home}]" if home else "above the first table"
         hint = "" if home is None else f" That key belongs {place}."
@@ -167,6 +178,7 @@ def _build(file: Path, tables: Tables) -> Config:
         raise ConfigError(f"{file}: [traffic] needs flag_file or probe_port, or both.")
     hooks = tables.get("hooks", {})
     config = Config(file=file, hooks=hooks, traffic=traffic, timings=Timings(**timings), **values)
+    config = replace(config, tasks=build_tasks(file, tables))
     return _with_workload(config, tables["workload"]) if "workload" in tables else config
 
 

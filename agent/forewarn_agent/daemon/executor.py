@@ -19,6 +19,7 @@ from forewarn_agent.adapters.hooks import CHECK_HOOKS, Hooks
 from forewarn_agent.adapters.imds import Imds
 from forewarn_agent.adapters.log import Trouble, log
 from forewarn_agent.adapters.state_dir import Request, StateDir
+from forewarn_agent.adapters.tasks import Tasks
 from forewarn_agent.adapters.traffic import Traffic
 from forewarn_agent.errors import CallFailed
 from forewarn_agent.lifecycle import (
@@ -62,11 +63,13 @@ class Executor:
         imds: Imds,
         control: ControlLink,
         hooks: Hooks,
+        tasks: Tasks,
         traffic: Traffic,
         wake_sooner: Callable[[], None],
     ) -> None:
         self._state_dir, self._imds, self._control = state_dir, imds, control
         self._hooks, self._traffic, self._wake_sooner = hooks, traffic, wake_sooner
+        self._tasks = tasks
         self._lock = threading.RLock()
         # None until the VM's identity is known, and again once the agent is stopping.
         self._lifecycle: Lifecycle | None = None
@@ -132,6 +135,7 @@ class Executor:
             self._held.clear()
             self._disk_work.set()
         self._hooks.stop()
+        self._tasks.stop()
         if stopped is None:
             return
         self._writer.join(LAST_SAVE_WAIT_S)
@@ -224,6 +228,10 @@ class Executor:
                 self._traffic.show(action)
             case lifecycle.RunHook(hook=hook):
                 self._hooks.start(action, lambda result: self._hook_finished(hook, result))
+            case lifecycle.RunTask() | lifecycle.Reboot():
+                _in_background(self._work, action)
+            case lifecycle.StopTask():
+                self._tasks.ask_to_stop()
             case lifecycle.Sync(request):
                 _in_background(self._sync, request)
             case lifecycle.SendApproval():
@@ -236,6 +244,12 @@ class Executor:
             self._checks[hook].ended()
         elif hook in self._checks:
             self._checks[hook].occurred(f"it {result.problem}", output=result.output)
+
+    def _work(self, order: lifecycle.RunTask | lifecycle.Reboot) -> None:
+        if isinstance(order, lifecycle.RunTask):
+            self.tell(self._tasks.run(order))
+        elif failure := self._tasks.reboot():
+            self.tell(failure)
 
     def _sync(self, request: SyncRequest) -> None:
         try:

@@ -13,6 +13,7 @@ from forewarn_agent.adapters.imds import Imds
 from forewarn_agent.adapters.log import log, writing_log
 from forewarn_agent.adapters.probe import listener_for
 from forewarn_agent.adapters.state_dir import CorruptState, StateDir
+from forewarn_agent.adapters.tasks import Tasks
 from forewarn_agent.adapters.traffic import Traffic
 from forewarn_agent.config.loading import Config
 from forewarn_agent.daemon.executor import Executor, read_clock
@@ -65,9 +66,8 @@ def _start(
     flag_file = config.traffic.flag_file if config.traffic else None
     listener = listener_for(config.traffic, supervisor)
     traffic = Traffic(flag_file, state_dir.former_flags(flag_file), listener, initial)
-    executor = Executor(
-        state_dir, imds, control, Hooks(config.hooks), traffic, lambda: wakeups.put(None)
-    )
+    hooks, tasks = Hooks(config.hooks), Tasks(config.tasks, config.boot_id_file)
+    executor = Executor(state_dir, imds, control, hooks, tasks, traffic, lambda: wakeups.put(None))
     poller = Poller(config, imds, executor)
 
     def watch_feed() -> None:
@@ -84,15 +84,17 @@ def _start(
 
 
 def _vet_hooks(config: Config) -> None:
-    for hook, command in config.hooks.items():
+    hooks = {f"{name} hook": command for name, command in config.hooks.items()}
+    tasks = {f"{name} task": command for name, command in config.task_programs.items()}
+    for what, command in {**hooks, **tasks}.items():
         program = program_of(command)
         if program is None:
             # Not fatal: it may be deployed later, and the other hooks are still worth running.
-            log("warning", f"The {hook} hook does not exist, so it will fail.", command=command)
+            log("warning", f"The {what} does not exist, so it will fail.", command=command)
         elif problem := trust_problem(command, program):
-            raise ConfigError(f"The {hook} hook is refused: {problem}")
+            raise ConfigError(f"The {what} is refused: {problem}")
         elif problem := system.launch_problem(program):
-            log("warning", f"The {hook} hook will fail: {problem}")
+            log("warning", f"The {what} will fail: {problem}")
 
 
 def _load(state_dir: StateDir) -> tuple[Saved | None, bool]:

@@ -28,7 +28,7 @@ def start(context: Context, hook: str, event: Event | None = None) -> None:
     context.live.last_run_id += 1
     context.live.runs[context.live.last_run_id] = Run(hook, event, context.now.mono)
     timeout_s = timeout_of(hook, context.settings.timings.hook_timeout_s)
-    environment = _environment(context, event) if event else {}
+    environment = environment_for(context, event) if event else {}
     context.actions.append(RunHook(context.live.last_run_id, hook, timeout_s, environment))
 
 
@@ -65,7 +65,7 @@ def on_notify_finished(context: Context, run: Run, result: HookFinished) -> None
         record_failure(context, Step.NOTIFY_FAILED, run, result)
 
 
-def _environment(context: Context, event: Event) -> dict[str, str]:
+def environment_for(context: Context, event: Event) -> dict[str, str]:
     tracked = context.saved.events.get(event.key)
     not_before = event.not_before
     seconds_left = max(0, int((not_before or 0) - context.deadline_time))

@@ -13,6 +13,7 @@ from forewarn_agent.lifecycle import (
     recovery,
     syncing,
     tracking,
+    turns,
 )
 from forewarn_agent.lifecycle import messages as told
 from forewarn_agent.lifecycle.context import Context
@@ -39,9 +40,11 @@ _PARTS: Final = (
     syncing.time_out,
     clocks.measure_skew,
     maintenance.lapse,
+    turns.let_go,
     tracking.watch_deadlines,
     drains.advance,
     approvals.commit_maintenance,
+    turns.advance,
     recovery.advance,
     approvals.advance,
     hooks.send_notices,
@@ -133,6 +136,7 @@ def _resume(context: Context, vm: VmFacts, boot_id: str, *, has_booted: bool) ->
         tracking.on_boot(context)
         drains.on_boot(context)
         recovery.on_boot(saved)
+    turns.on_restart(context, has_booted=has_booted)
     context.note_moves()
 
 
@@ -150,6 +154,8 @@ def _take(context: Context, observation: Observation) -> None:
         case told.HookFinished(run_id):
             if run := context.live.runs.pop(run_id, None):
                 _ON_HOOK_FINISHED[run.hook](context, run, observation)
+        case told.TaskFinished():
+            turns.on_finished(context, observation)
         case told.FlagChecked(problem):
             drains.on_flag_checked(context, problem)
         case told.SyncAnswered(answer):

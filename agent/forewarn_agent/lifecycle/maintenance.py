@@ -11,7 +11,11 @@ from forewarn_protocol.sync import ONLY_MEMBER
 
 
 def current(context: Context) -> Tracked | None:
-    return next((each for each in context.listed if each.event.is_maintenance), None)
+    return next((each for each in context.listed if _is_local(each)), None)
+
+
+def _is_local(tracked: Tracked) -> bool:
+    return tracked.event.is_maintenance and not tracked.event.is_ordered
 
 
 def refusal(context: Context) -> str:
@@ -25,7 +29,7 @@ def refusal(context: Context) -> str:
 
 def last_refusal(context: Context) -> str:
     """Why the control plane refused the latest request, if it did."""
-    own = [each for each in context.saved.events.values() if each.event.is_maintenance]
+    own = [each for each in context.saved.events.values() if _is_local(each)]
     return own[-1].message.rstrip(".") if own and _is_refused(own[-1]) else ""
 
 

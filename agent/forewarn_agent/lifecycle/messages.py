@@ -54,6 +54,14 @@ class HookFinished:
 
 
 @dataclass(frozen=True)
+class TaskFinished:
+    # How it, or its reboot, failed, to follow "The task". Empty if it succeeded.
+    problem: str = ""
+    output: str = ""
+    needs_reboot: bool = False
+
+
+@dataclass(frozen=True)
 class FlagChecked:
     """Sent when the flag file cannot be set as asked, and again when it can."""
 
@@ -111,6 +119,7 @@ Observation = (
     | Polled
     | PollFailed
     | HookFinished
+    | TaskFinished
     | FlagChecked
     | SyncAnswered
     | SyncFailed
@@ -149,6 +158,24 @@ class RunHook:
 
 
 @dataclass(frozen=True)
+class RunTask:
+    """Answer with one `TaskFinished`. A task dies with the agent."""
+
+    name: str
+    environment: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class StopTask:
+    """Only ask. The task still ends in its own time."""
+
+
+@dataclass(frozen=True)
+class Reboot:
+    """Answer only a failure, with `TaskFinished`."""
+
+
+@dataclass(frozen=True)
 class Sync:
     """Answer with `SyncAnswered` or `SyncFailed`. With neither, the call times out."""
 
@@ -171,4 +198,4 @@ class SendApproval:
         return any((each.key, each.status, each.terms) == wanted for each in feed.events)
 
 
-Action = SetTraffic | RunHook | Sync | SendApproval
+Action = SetTraffic | RunHook | RunTask | StopTask | Reboot | Sync | SendApproval

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Final, TypeVar
 
-from forewarn_agent.lifecycle import approvals, journal, needs, neighbours, recovery
+from forewarn_agent.lifecycle import approvals, journal, needs, neighbours, recovery, turns
 from forewarn_agent.lifecycle.codec import encode
 from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.state import Tracked
@@ -36,6 +36,7 @@ def picture_of(context: Context) -> Picture:
         feed_ok=context.feed_ok_or_wake(),
         shutting_down=context.live.shutting_down,
         retiring=saved.retiring,
+        work=turns.report(context),
         events=tuple(_report(context, each) for each in listed[:MAX_EVENTS_PER_PICTURE]),
     )
 

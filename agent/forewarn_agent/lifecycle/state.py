@@ -17,6 +17,7 @@ from forewarn_protocol.sync import (
     SyncRequest,
     VmFacts,
 )
+from forewarn_protocol.turns import TurnOrder, WorkReport
 
 STATE_FORMAT: Final = 1
 LONG_AGO: Final = float("-inf")
@@ -143,6 +144,7 @@ class Saved:
     retiring: bool = False
     # The control plane has heard that.
     retired: bool = False
+    work: WorkReport = field(default_factory=WorkReport)
 
     group: str = ""
     version_seen: int = 0
@@ -246,4 +248,8 @@ class Live:
     drain_waits: dict[str, Backoff] = field(default_factory=dict)
     approval_waits: dict[str, Backoff] = field(default_factory=dict)
     relayed: dict[str, Relayed] = field(default_factory=dict)
+    # What the latest answer ordered. None until there has been one.
+    orders: tuple[TurnOrder, ...] | None = None
+    task_is_stopping: bool = False
+    has_asked_to_reboot: bool = False
     link: Link = field(default_factory=Link)

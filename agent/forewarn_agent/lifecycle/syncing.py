@@ -2,7 +2,15 @@
 
 from typing import Final
 
-from forewarn_agent.lifecycle import approvals, clocks, journal, neighbours, recovery, tracking
+from forewarn_agent.lifecycle import (
+    approvals,
+    clocks,
+    journal,
+    neighbours,
+    recovery,
+    tracking,
+    turns,
+)
 from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.messages import Sync, SyncFailed
 from forewarn_agent.lifecycle.picture import picture_of, request_for
@@ -95,6 +103,7 @@ def on_answered(context: Context, answer: SyncAnswer) -> None:
         neighbours.note_roll_calls(context)
     if answer.recover:
         recovery.on_drain_remembered(context, told)
+    turns.on_order(context, answer.turn)
     _take_decisions(context, answer)
     for order in answer.relays:
         approvals.relay(context, order)
