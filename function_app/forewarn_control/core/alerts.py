@@ -130,7 +130,9 @@ def _of_event(outlook: Outlook, tracked: TrackedEvent) -> Iterator[AlertKind]:
             yield AlertKind.MAINTENANCE_OVERDUE
     elif stage is not Stage.RIDDEN_OUT and (claim := outlook.forecast.claims.get(tracked.key)):
         unmet = {each.verdict.reason for each in claim.conditions}
-        if stage is not Stage.ADMITTED and Reason.OBSERVING not in unmet:
+        # One VM on trial must not hide that its neighbours will be forced.
+        agents = (each.member.picture.agent for each in draft.reporters_of(tracked).values())
+        if stage is not Stage.ADMITTED and not all(each.observe for each in agents):
             yield from _of_waiting(outlook, claim, unmet)
         if Reason.BACKING_OFF in unmet and tracked.given_back_for == Reason.DRAINS_FAILED:
             yield AlertKind.DRAIN_FAILED

@@ -58,7 +58,7 @@ def unmet_conditions(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Ite
     yield from _of_its_vms(draft, budget, tracked)
     if is_platform(tracked.event) or tracked.event.is_maintenance:
         yield from policy_conditions(draft, tracked)
-        yield from _of_other_work(draft, budget, tracked)
+    yield from of_other_work(draft, budget, tracked)
     if not admission_stands(draft, tracked):
         yield from _of_giving_back(draft, tracked)
 
@@ -102,9 +102,11 @@ def _can_drain_for_freeze(agent: AgentFacts) -> bool:
     return not agent.drain_is_one_way or (agent.traffic is not None and agent.protocol >= PROTOCOL)
 
 
-def _of_other_work(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Iterator[Condition]:
+def of_other_work(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Iterator[Condition]:
     """The budget counts a VM once, but we must not have Azure reboot it in mid-patch."""
     is_patch = tracked.event.is_maintenance
+    if not (is_patch or is_platform(tracked.event)):
+        return
     for member in (each.member for each in draft.reporters_of(tracked).values()):
         others = [
             other
