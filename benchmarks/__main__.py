@@ -10,7 +10,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Final
 
-from benchmarks import approval, burst, cost, idle, load, preempt, reaction, real_workloads, storage
+from benchmarks import (
+    approval,
+    burst,
+    cost,
+    idle,
+    load,
+    preempt,
+    reaction,
+    real_workloads,
+    storage,
+    wave,
+)
 from benchmarks.figures import Figure
 
 MEASURES: Final[dict[str, Callable[[Path], Iterable[Figure]]]] = {
@@ -23,6 +34,7 @@ MEASURES: Final[dict[str, Callable[[Path], Iterable[Figure]]]] = {
     "burst": burst.figures,
     "load": load.figures,
     "cost": cost.figures,
+    "wave": wave.figures,
     "haproxy": real_workloads.haproxy_figures,
     **{
         kind.driver: partial(real_workloads.driver_figures, kind) for kind in real_workloads.TARGETS

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from forewarn_cli.app import app
-from forewarn_control.core.budget import Budget
+from forewarn_control.core import budget
 from forewarn_sim.virtual.comparison import results
 
 
@@ -32,32 +33,39 @@ def test_one_seed_gives_one_output_in_any_process():
     assert output.endswith(b"held, and everything recovered.\n")
 
 
-def test_the_mixed_fleet_runs_under_a_policy_file_as_windows_saves_it(tmp_path):
+@pytest.mark.system
+def test_the_mixed_fleet_keeps_every_promise():
+    result = simulate("--json")
+
+    assert result.exit_code == 0, result.output
+    assert len(json.loads(result.stdout)[0]["groups"]) == 6
+
+
+def test_a_run_takes_a_policy_file_as_windows_saves_it(tmp_path):
     policy = tmp_path / "policy.toml"
     policy.write_bytes('[defaults]\r\napproval = "Never"\r\n'.encode("utf-8-sig"))
 
-    result = simulate("--policy", policy, "--json", "--timeline")
+    result = simulate("--small", "--policy", policy, "--json", "--timeline")
 
     assert result.exit_code == 0, result.output
     (report,) = json.loads(result.stdout)
-    assert len(report["groups"]) == 6
     assert report["steps"]["policy_applied"] == 1
     assert any("approval_never" in line for line in report["timeline"])
 
 
 def test_a_broken_promise_exits_1_with_the_seed_and_a_timeline(monkeypatch):
-    monkeypatch.setattr(Budget, "no_room", lambda *_: None)
+    monkeypatch.setattr(budget, "limits_of", lambda *_: ())
 
     result = simulate("--small", "--seed", 0, "--seeds", 20)
 
     assert result.exit_code == 1
-    assert "Budget broke in seed 0 at 2027-03-10T" in result.stdout
+    assert (broke := re.search(r"Budget broke in seed (\d+) at 2027-03-10T", result.stdout))
     assert "control plane  admitted" in result.stdout
-    assert "Replay it: forewarn simulate --seed 0 --small --timeline" in result.stdout
+    assert f"Replay it: forewarn simulate --seed {broke[1]} --small --timeline" in result.stdout
 
 
 def test_the_comparison_prints_its_targets_and_draws_the_chart(monkeypatch, tmp_path):
-    monkeypatch.setattr(results, "TRACES", {"Quorum of 3": (results.TRACES["Quorum of 3"][0], 2)})
+    monkeypatch.setattr(results, "TRACES", {"Quorum of 3": (results.TRACES["Quorum of 3"][0], 1)})
 
     result = simulate("--compare", "--chart", tmp_path / "chart.svg")
 

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from random import Random
 from xml.etree import ElementTree
 
@@ -5,7 +6,7 @@ import pytest
 
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.virtual.comparison.chart import chart
-from forewarn_sim.virtual.comparison.results import STRATEGIES, Result, compare, targets_of
+from forewarn_sim.virtual.comparison.results import STRATEGIES, Result, compare, figure, targets_of
 from forewarn_sim.virtual.comparison.traces import TRACES, Announcement, Trace
 from forewarn_sim.virtual.machine import Spec
 
@@ -45,12 +46,29 @@ def test_a_wave_names_each_of_its_hundred_vms_once():
     assert {len(each.vms) for each in trace.announcements} == {1, 2, 3}
 
 
-def test_forewarn_meets_the_targets_on_a_wave_and_the_chart_shows_it():
+@pytest.mark.system
+def test_forewarn_meets_the_targets_on_a_wave():
     result = compare("Wave", [1])
 
     assert [target.met for target in targets_of(result)] == [True] * 4
+    assert result.overran == ()
+
+
+def test_no_limit_is_overrun_further_than_at_the_last_moment_and_the_chart_shows_the_run():
+    result = compare("Quorum of 3", [1])
+
+    assert result.overran == ()
     labels = {element.text for element in ElementTree.fromstring(chart([result]))}
-    assert {*STRATEGIES, f"{result.means['Baseline']['vm_minutes_out']:,.0f}"} <= labels
+    assert {*STRATEGIES, figure(result.means["Baseline"]["vm_minutes_out"])} <= labels
+
+
+def test_a_worse_overrun_is_named(monkeypatch):
+    apart = [Announcement(0, "Reboot", [0]), Announcement(0, "Reboot", [1], notice_s=1800)]
+    trace = replace(SHARED_REBOOT, announcements=apart)
+    monkeypatch.setitem(TRACES, "Apart", (lambda _: trace, 1))
+    monkeypatch.setitem(STRATEGIES, "Forewarn", STRATEGIES["Baseline"])
+
+    assert compare("Apart", [1]).overran == ("seed 1",)
 
 
 def test_a_target_can_be_missed():

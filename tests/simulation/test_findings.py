@@ -1,5 +1,7 @@
 """Faults that the simulation showed, each told as the shortest story that has it."""
 
+from dataclasses import replace
+
 from forewarn_sim.virtual.clock import DAY, MINUTE
 from forewarn_sim.virtual.people import Operator, PatchRun
 
@@ -9,8 +11,8 @@ WITH_HEALTH = ("drain", "recover", "health")
 def test_a_platform_reboot_is_not_brought_forward_in_the_middle_of_a_patch(scene):
     world = scene(3)
     vm = world.vms[0]
-    patch = PatchRun(world, vm, wait_s=MINUTE)
-    world.run_for(40)
+    patch = PatchRun(world, vm, wait_s=2 * MINUTE)
+    world.run_for(75)
     assert patch.granted_at
 
     reboot = world.cloud.announce("Reboot", vm)
@@ -24,13 +26,40 @@ def test_a_platform_reboot_is_not_brought_forward_in_the_middle_of_a_patch(scene
 
 def test_a_patch_can_restart_its_own_vm_through_azure(scene):
     world = scene(3, drain_s=5)
-    PatchRun(world, world.vms[0], wait_s=MINUTE)
-    world.run_for(15)
+    patch = PatchRun(world, world.vms[0], wait_s=MINUTE)
+    world.run_for(55)
+    assert patch.granted_at
 
     restart = world.cloud.announce("Reboot", world.vms[0], source="User", started_for_s=60)
     world.run_for(15)
 
     assert restart.event.approved_at
+
+
+def test_one_roll_call_does_not_admit_both_a_patch_and_a_reboot_of_its_vm(scene):
+    world = scene(3)
+    patch = PatchRun(world, world.vms[0], wait_s=10 * MINUTE)
+    world.run_for(1)
+
+    reboot = world.reboot(world.vms[0], started_for_s=60)
+    world.run_for(MINUTE)
+
+    assert reboot.event.approved_at
+    assert patch.granted_at is None
+
+
+def test_one_observer_does_not_hide_that_its_neighbours_will_be_forced(scene):
+    world = scene(3)
+    spec = world.vms[0].spec
+    vm = replace(spec.vm, name="web_3", instance_id=3, vm_id="id-3")
+    observer = world.cloud.add(replace(spec, vm=vm, observe=True))
+    world.run_for(5)
+
+    world.reboot(observer, *world.vms[:2], notice_s=5 * MINUTE, started_for_s=60)
+    world.run_for(2 * MINUTE)
+
+    assert world.alerts == ["never_fits"]
+    assert world.reasons("alert_resolved") == []
 
 
 def test_a_patch_does_not_begin_under_an_approved_reboot(scene):
@@ -60,7 +89,7 @@ def test_a_forced_event_stays_out_of_the_queue_when_a_vm_reports_it_late(scene):
 
     assert late.drained
     assert world.reasons("waiting") == []
-    assert "never_fits" not in world.reasons("alert_opened")
+    assert world.alerts.count("never_fits") == world.reasons("alert_resolved").count("never_fits")
 
 
 def test_a_vm_that_cannot_read_its_feed_does_not_drain_for_an_approval_it_could_not_send(scene):
@@ -83,7 +112,7 @@ def test_a_vm_that_cannot_read_its_feed_does_not_drain_for_an_approval_it_could_
 def test_a_sick_vms_repair_does_not_queue_behind_the_distant_event_that_it_blocks(scene):
     world = scene(3, "max_unavailable = 1", hooks=WITH_HEALTH)
     sick, well, _ = world.vms
-    sick.failing_hooks.add("health")
+    sick.workload.set_sick(True)
     world.run_for(MINUTE)
     blocked = world.cloud.announce("Redeploy", well, notice_s=5 * DAY, started_for_s=60)
     world.run_for(5)
@@ -92,14 +121,14 @@ def test_a_sick_vms_repair_does_not_queue_behind_the_distant_event_that_it_block
     world.run_for(MINUTE)
     assert repair.granted_at
 
-    sick.failing_hooks.clear()
+    sick.workload.set_sick(False)
     world.run_for(6 * MINUTE)
     assert blocked.event.approved_at
 
 
 def test_an_event_that_is_due_soon_keeps_its_place_while_a_vm_is_sick(scene):
     world = scene(5, "max_unavailable = 2", hooks=WITH_HEALTH)
-    world.vms[0].failing_hooks.add("health")
+    world.vms[0].workload.set_sick(True)
     world.run_for(MINUTE)
     world.cloud.announce("Reboot", *world.vms[1:3], notice_s=30 * MINUTE)
     world.run_for(5)

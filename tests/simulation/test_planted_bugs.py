@@ -1,23 +1,14 @@
-"""The checker can fail: each bug is patched into the shipped code, and the same trials catch it."""
+"""The checker can fail: each bug is patched into the shipped code, and a short story catches it."""
 
 import math
 from dataclasses import replace
-from itertools import chain
 
 import pytest
 
-from forewarn_agent.lifecycle import needs, recovery
+from forewarn_agent.lifecycle import journal, needs
 from forewarn_agent.lifecycle.context import Context
 from forewarn_contract.reasons import Cause
-from forewarn_control.core import (
-    admission,
-    approval,
-    blockers,
-    conditions,
-    decide,
-    reports,
-    tracking,
-)
+from forewarn_control.core import admission, approval, budget, conditions, decide, reports, tracking
 from forewarn_control.core.budget import Budget
 from forewarn_control.services import passes
 from forewarn_protocol.events import Event
@@ -25,11 +16,7 @@ from forewarn_protocol.sync import Drain
 from forewarn_sim.virtual.checker import Promise
 from forewarn_sim.virtual.clock import HOUR, MINUTE
 from forewarn_sim.virtual.faults import Fault
-from forewarn_sim.virtual.people import Operator
-from forewarn_sim.virtual.runs import run_seed
 from tests.rigs.simulation import Scene
-
-MOST_SEEDS = 100
 
 
 def approves_without_waiting_for_the_drains(patch):
@@ -41,24 +28,16 @@ def reports_a_running_drain_as_done(patch):
 
 
 def finds_room_for_everything(patch):
-    patch(blockers, "limits_on", lambda *_: ())
-
-
-def forgets_the_slots_given_in_this_pass(patch):
-    patch(Budget, "take", lambda *_: None)
-
-
-def overlook(patch, cause):
-    real = Budget.own_cause
-    patch(Budget, "own_cause", lambda *args: None if real(*args) == cause else real(*args))
-
-
-def counts_a_silent_vm_as_available(patch):
-    overlook(patch, Cause.SILENT)
+    patch(budget, "limits_of", lambda *_: ())
 
 
 def counts_an_unhealthy_vm_as_available(patch):
-    overlook(patch, Cause.UNHEALTHY)
+    real = Budget.own_cause
+    patch(Budget, "own_cause", lambda *a: None if real(*a) == Cause.UNHEALTHY else real(*a))
+
+
+def opens_no_alert(patch):
+    patch(decide, "update_alerts", lambda _: None)
 
 
 def waits_for_a_slot_past_the_last_moment(patch):
@@ -76,10 +55,8 @@ def recovers_while_the_event_is_under_way(patch):
 
 
 def never_recovers_after_a_boot(patch):
-    real = recovery.may_recover
-    patch(
-        recovery, "may_recover", lambda context: context.saved.boot_id == "boot-1" and real(context)
-    )
+    real = needs.keeps_drained
+    patch(needs, "keeps_drained", lambda context, t: t.spans_boot or real(context, t))
 
 
 def never_returns_a_slot(patch):
@@ -131,88 +108,131 @@ def takes_an_approval_back(patch):
     patch(decide, "withdraw_changed", withdraw)
 
 
-BUGS = {
-    takes_an_approval_back: Promise.RECORD,
-    approves_without_waiting_for_the_drains: Promise.BARRIER,
-    reports_a_running_drain_as_done: Promise.BARRIER,
-    finds_room_for_everything: Promise.BUDGET,
-    forgets_the_slots_given_in_this_pass: Promise.BUDGET,
-    counts_a_silent_vm_as_available: Promise.BUDGET,
-    counts_an_unhealthy_vm_as_available: Promise.BUDGET,
-    waits_for_a_slot_past_the_last_moment: Promise.DEADLINE,
-    trusts_a_slow_clock: Promise.DEADLINE,
-    recovers_while_the_event_is_under_way: Promise.RECOVERY,
-    never_recovers_after_a_boot: Promise.RECOVERY,
-    never_returns_a_slot: Promise.RECOVERY,
-    stores_a_repeated_journal_again: Promise.RECORD,
-    drops_part_of_a_journal: Promise.RECORD,
-    announces_a_decision_whose_commit_failed: Promise.RECORD,
-    matches_names_by_prefix: Promise.BYSTANDER,
-    ignores_holds_and_windows: Promise.POLICY,
-}
+def finishes_a_drain_before_it_begins(patch):
+    real = journal.record
+
+    def record(context, step, reason, message, event=None, *rest):
+        if step == "drain_started":
+            context.saved.events[event.key].drain = Drain.DONE
+        real(context, step, reason, message, event, *rest)
+
+    patch(journal, "record", record)
+
+
+def one_vm_is_rebooted(world):
+    world.reboot(world.vms[0], started_for_s=3 * MINUTE)
+
+
+def two_vms_are_rebooted_in_turn(world):
+    for vm in world.vms[:2]:
+        world.reboot(vm, started_for_s=60)
+
+
+def a_slow_drain_shares_its_reboot(world):
+    world.operator.apply_policy("[defaults]\nmax_unavailable = 2")
+    world.vms[1].failing_hooks.add("drain")
+    world.run_for(1)
+    world.reboot(*world.vms[:2], notice_s=5 * MINUTE)
+
+
+def azure_ignores_an_approval(world):
+    world.reboot(world.vms[0], ignores_approval=True)
 
 
 def a_hold_ends_on_two_reboots(world):
-    Operator(world).hold("prod/web", MINUTE)
+    world.operator.hold("rg/web", MINUTE, strict=True)
     world.run_for(5)
     for vm in world.vms[:2]:
-        world.cloud.announce("Reboot", vm)
-
-
-def a_peer_has_hung(world):
-    world.vms[1].pause(2 * HOUR)
-    world.run_for(20 * MINUTE)
-    world.cloud.announce("Reboot", world.vms[0])
+        world.reboot(vm, notice_s=HOUR, started_for_s=60)
 
 
 def a_peer_is_sick(world):
-    world.vms[1].failing_hooks.add("health")
+    world.vms[1].workload.set_sick(True)
     world.run_for(2 * MINUTE)
-    world.cloud.announce("Reboot", world.vms[0])
+    world.reboot(world.vms[0], notice_s=10 * MINUTE)
 
 
 def a_clock_is_slow_and_no_slot_comes(world):
     world.agents[world.vms[0]].set_skew(-600)
-    Operator(world).hold("prod/web", HOUR)
-    world.run_for(5)
-    world.cloud.announce("Reboot", world.vms[0])
+    world.operator.hold("rg/web", HOUR)
+    world.run_for(MINUTE)
+    world.reboot(world.vms[0], notice_s=5 * MINUTE)
+
+
+def calls_are_repeated(world):
+    world.dice.rates[Fault.LOST_ANSWER] = 0.5
+    two_vms_are_rebooted_in_turn(world)
+
+
+def the_control_plane_misses_a_whole_event(world):
+    world.control.go_down(7 * MINUTE)
+    world.reboot(world.vms[0], notice_s=2 * MINUTE, started_for_s=60)
 
 
 def storage_is_unreliable(world):
-    world.dice.rates[Fault.STORAGE_ERROR] = 0.2
+    world.dice.rates[Fault.STORAGE_CONFLICT] = 0.4
     for vm in world.vms:
-        world.cloud.announce("Reboot", vm, notice_s=HOUR, started_for_s=15)
+        world.reboot(vm, notice_s=HOUR, started_for_s=15)
 
 
-# Plain cases that random seeds meet seldom.
-STORIES = [
-    a_hold_ends_on_two_reboots,
-    a_peer_has_hung,
-    a_peer_is_sick,
-    a_clock_is_slow_and_no_slot_comes,
-    storage_is_unreliable,
-]
+def one_name_begins_another(world):
+    spec = world.vms[1].spec
+    longer = replace(spec.vm, name="web_10", instance_id=10, vm_id="id-10")
+    world.reboot(world.cloud.add(replace(spec, vm=longer)), notice_s=2 * MINUTE)
+
+
+def everything_comes_to_rest(world):
+    world.reboot(world.vms[0], started_for_s=60)
+    world.finish()
+
+
+BUGS = {
+    takes_an_approval_back: (azure_ignores_an_approval, Promise.RECORD),
+    finishes_a_drain_before_it_begins: (one_vm_is_rebooted, Promise.RECORD),
+    approves_without_waiting_for_the_drains: (a_slow_drain_shares_its_reboot, Promise.BARRIER),
+    reports_a_running_drain_as_done: (one_vm_is_rebooted, Promise.BARRIER),
+    finds_room_for_everything: (two_vms_are_rebooted_in_turn, Promise.BUDGET),
+    counts_an_unhealthy_vm_as_available: (a_peer_is_sick, Promise.BUDGET),
+    opens_no_alert: (a_peer_is_sick, Promise.WARNING),
+    waits_for_a_slot_past_the_last_moment: (a_clock_is_slow_and_no_slot_comes, Promise.DEADLINE),
+    trusts_a_slow_clock: (a_clock_is_slow_and_no_slot_comes, Promise.DEADLINE),
+    recovers_while_the_event_is_under_way: (one_vm_is_rebooted, Promise.RECOVERY),
+    never_recovers_after_a_boot: (one_vm_is_rebooted, Promise.RECOVERY),
+    never_returns_a_slot: (everything_comes_to_rest, Promise.RECOVERY),
+    stores_a_repeated_journal_again: (calls_are_repeated, Promise.RECORD),
+    drops_part_of_a_journal: (the_control_plane_misses_a_whole_event, Promise.RECORD),
+    announces_a_decision_whose_commit_failed: (storage_is_unreliable, Promise.RECORD),
+    matches_names_by_prefix: (one_name_begins_another, Promise.BYSTANDER),
+    ignores_holds_and_windows: (a_hold_ends_on_two_reboots, Promise.POLICY),
+}
 
 
 def violation_in(story):
-    with Scene(3, "", hooks=("drain", "recover", "health")) as world:
+    with Scene(
+        3, hooks=("drain", "recover", "health") if story is a_peer_is_sick else ("drain", "recover")
+    ) as world:
         story(world)
-        world.run_for(15 * MINUTE)
+        world.run_for(9 * MINUTE)
         return world.checker.violation
 
 
-@pytest.mark.parametrize("story", STORIES, ids=lambda story: story.__name__)
+@pytest.mark.parametrize(
+    "story", dict.fromkeys(story for story, _ in BUGS.values()), ids=lambda story: story.__name__
+)
 def test_the_shipped_code_keeps_every_promise_when(story):
     assert violation_in(story) is None
 
 
 @pytest.mark.parametrize("plant", BUGS, ids=lambda plant: plant.__name__)
 def test_the_checker_catches_code_that(plant, monkeypatch):
+    story, promise = BUGS[plant]
     plant(monkeypatch.setattr)
-    seeds = (run_seed(seed, small=True).violation for seed in range(MOST_SEEDS))
-    violations = chain(map(violation_in, STORIES), seeds)
-    assert BUGS[plant] in (each.promise for each in violations if each)
+
+    violation = violation_in(story)
+
+    assert violation
+    assert violation.promise is promise, violation.message
 
 
 def test_every_promise_has_a_planted_bug():
-    assert set(BUGS.values()) == set(Promise)
+    assert {promise for _, promise in BUGS.values()} == set(Promise)

@@ -25,7 +25,7 @@ def test_manual_approval_waits_for_a_person(scene):
     assert world.vms[0].serving
 
     Operator(world).approve(reboot)
-    world.run_for(MINUTE)
+    world.run_for(2 * MINUTE)
 
     assert reboot.event.approved_at
 

@@ -127,7 +127,7 @@ def _print_runs(reports: Sequence["Report"], policy: Path | None, *, timeline: b
         verdict = styled(f"{broke}: {violation.message}", "bold red")
         verdict.append(f"\nReplay it: forewarn simulate --seed {last.seed}{options} --timeline")
     else:
-        promises = "Barrier, Budget, Deadline, Recovery, Record and Bystander"
+        promises = "Barrier, Budget, Deadline, Recovery, Warning, Record and Bystander"
         verdict = styled(f"{promises} held, and everything recovered.", "bold green")
     stdout().print("\n".join(lines), soft_wrap=True)
     stdout().print(verdict, soft_wrap=True)
@@ -172,4 +172,10 @@ def _print_result(result: "Result") -> None:
             f"Target {'met' if target.met else 'MISSED'}: {target.measure} is {target.ratio:g} "
             f"of {target.rival}'s, and may be {target.at_most:g}."
         )
+    worse = "; ".join(result.overran)
+    console.print(
+        f"Target MISSED: a limit was overrun further than under Last moment in {worse}."
+        if worse
+        else "Target met: no limit was overrun further than under Last moment, hold or no hold."
+    )
     console.print()

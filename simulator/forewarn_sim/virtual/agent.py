@@ -2,8 +2,9 @@
 
 import json
 import math
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from forewarn_agent import lifecycle as told
 from forewarn_agent.lifecycle import Hook, Lifecycle, Now, Observation, Saved, Settings, Status
@@ -11,7 +12,6 @@ from forewarn_agent.lifecycle.codec import decode, encode
 from forewarn_agent.lifecycle.stages import MOVES
 from forewarn_protocol import __version__
 from forewarn_protocol.sync import (
-    GROUP_TAG,
     AgentFacts,
     SyncAnswer,
     SyncRequest,
@@ -41,21 +41,34 @@ def _settings(spec: Spec) -> Settings:
     return Settings(facts)
 
 
-def _vm_facts(spec: Spec) -> VmFacts:
-    vm = spec.vm
+def _vm_facts(machine: Machine) -> VmFacts:
+    vm = machine.spec.vm
     return VmFacts(
         vm_id=vm.vm_id,
         name=vm.name,
         resource_group=vm.resource_group,
         resource_id=vm.resource_id,
         scale_set_id=vm.scale_set_id,
-        group_tag=vm.tags.get(GROUP_TAG, ""),
+        group_tag=machine.tag,
+        zone=vm.zone,
+        fault_domain=str(vm.fault_domain),
         spot=vm.spot,
     )
 
 
 def _parsed(document: dict[str, Any]) -> told.Feed:
     return told.parse_feed(encode(document))
+
+
+class Disk(NamedTuple):
+    """What a snapshot of the VM holds. With no arguments, a fresh image."""
+
+    saved: Saved | None = None
+    flag_file: bool = False
+    # The id of the own maintenance that was open.
+    maintenance: str = ""
+    # The last answer that the state took in.
+    answer: SyncAnswer | None = None
 
 
 class Agent:
@@ -72,12 +85,18 @@ class Agent:
             vm_id=spec.vm.vm_id,
             group=spec.group,
             scope=spec.scope,
+            zone=spec.vm.zone or str(spec.vm.fault_domain),
             hooks=spec.hooks,
             lead_s=spec.drain_lead_s,
             traffic_wait_s=spec.traffic_wait_s or 0,
             observe=spec.observe,
         )
         checker.watch(self.conduct)
+        machine.listeners.append(
+            lambda: self.conduct.condition.change(machine.trouble, self._clock.now)
+        )
+        # What each run of the drain hook was told.
+        self.drains: list[Mapping[str, str]] = []
         self._disk: Saved | None = None
         self._boot = 0
         self._tick_at = math.inf
@@ -92,13 +111,27 @@ class Agent:
         if self._machine.watching:
             self._machine.after(0, partial(self.tell, told.Tick()))
 
+    def snapshot(self) -> Disk:
+        return Disk(self._disk, self._machine.out, self.conduct.maintenance, self.conduct.answer)
+
+    def restore(self, disk: Disk) -> None:
+        """Swap the disk of a VM that is off."""
+        self._machine.note("gets a used disk" if disk.saved else "gets a fresh disk")
+        self._disk = disk.saved
+        self._machine.set_out(disk.flag_file)
+        self.conduct.disk_swapped(out=disk.flag_file, now=self._clock.now)
+        self.conduct.maintenance, self.conduct.answer = disk.maintenance, disk.answer
+
     def started(self) -> None:
         machine = self._machine
         if self._boot != machine.boots:
             self._boot = machine.boots
-            self.conduct.booted()
+            self.conduct.booted(self._clock.now)
+            for case in self._cloud.open_cases(machine):
+                if case.event.started_at and case.event.type in ("Reboot", "Redeploy"):
+                    self.conduct.booted_by.add(case.id)
         saved = decode(Saved, json.loads(encode(self._disk))) if self._disk else None
-        settings, vm = _settings(machine.spec), _vm_facts(machine.spec)
+        settings, vm = _settings(machine.spec), _vm_facts(machine)
         self._lifecycle = Lifecycle(settings, vm, f"boot-{self._boot}", saved, self._now())
         self._tick_at = math.inf
         self.conduct.awake_since = self._clock.now
@@ -130,6 +163,8 @@ class Agent:
         self._disk = outcome.save or self._disk
         if document is not None:
             self.conduct.polled(document, self._clock.now)
+            for event_id in self.conduct.own:
+                self.conduct.appeared_at[event_id] = self._cloud.cases[event_id].announced_at
         if isinstance(observation, told.SyncAnswered):
             self.conduct.replied(observation.answer.mark, observation.answer, self._clock.now)
         elif isinstance(observation, told.SyncFailed):
@@ -170,9 +205,9 @@ class Agent:
     def _carry_out(self, action: told.Action) -> None:
         match action:
             case told.SetTraffic(drained):
+                self._checker.traffic_set(self.conduct, out=drained)
                 self._machine.set_out(drained)
                 self._machine.drained |= drained and Hook.DRAIN not in self._machine.spec.hooks
-                self._checker.traffic_set(self.conduct, out=drained)
             case told.RunHook():
                 self._run_hook(action)
             case told.Sync(request):
@@ -184,18 +219,23 @@ class Agent:
         machine, dice = self._machine, self._dice
         lengths = {Hook.DRAIN: machine.spec.drain_s, Hook.RECOVER: machine.spec.recover_s}
         hangs = dice.strikes(Fault.HOOK_HANGS)
-        ok = not (hangs or run.hook in machine.failing_hooks or dice.strikes(Fault.HOOK_FAILS))
+        works = not (hangs or run.hook in machine.failing_hooks or dice.strikes(Fault.HOOK_FAILS))
         label = f"{run.hook} hook for {short(run.event_id)}"
 
         def finish() -> None:
+            ok = works and machine.workload.passes(run.hook)
             if run.hook in lengths:
                 machine.note(f"{label} {'succeeds' if ok else 'times out' if hangs else 'fails'}")
                 machine.drained = run.hook == Hook.DRAIN and (ok or machine.drained)
+            if ok:
+                machine.workload.hook_succeeded(run.hook)
             self.conduct.hook_ended(run.hook, run.event_id, self._clock.now, ok=ok)
             self.tell(told.HookFinished(run.run_id, ok, timed_out=hangs))
 
         if run.hook in lengths:
             machine.note(f"{label} starts")
+        if run.hook == Hook.DRAIN:
+            self.drains.append(run.environment)
         self._checker.hook_started(self.conduct, run.hook, run.event_id, run.event_type)
         machine.after(run.timeout_s if hangs else lengths.get(run.hook, QUICK_HOOK_S), finish)
 

@@ -7,7 +7,8 @@ from random import Random
 from typing import Any, Final
 
 from forewarn_protocol.events import EventSource, EventType
-from forewarn_sim.virtual.clock import MINUTE
+from forewarn_sim.virtual.agent import Disk
+from forewarn_sim.virtual.clock import HOUR, MINUTE
 from forewarn_sim.virtual.cloud import Case
 from forewarn_sim.virtual.faults import Fault
 from forewarn_sim.virtual.fleets import Group, new_vm_id, random_rule
@@ -27,6 +28,7 @@ USUAL_RATES: Final = {
     Fault.APPROVAL_FAILS: 0.15,
     Fault.APPROVAL_IGNORED: 0.1,
 }
+FIRST_COPY_ID: Final = 100
 _REBOOTS: Final = (EventType.REBOOT, EventType.REDEPLOY)
 
 
@@ -43,6 +45,7 @@ class Chaos:
         self._world, self._cloud, self._rng, self._rules = world, world.cloud, rng, rules
         self._operator = Operator(world)
         self._groups: dict[str, Group] = {}
+        self._snapshots: dict[Machine, Disk] = {}
         self._weights: dict[Callable[[Machine], object], float] = {
             self.short_freeze: 6,
             self.long_freeze: 6,
@@ -70,6 +73,10 @@ class Chaos:
             self.forget: 1,
             self.own_maintenance: 5,
             self.retirement: 1,
+            self.reimage: 2,
+            self.restore: 2,
+            self.copied_disk: 2,
+            self.retagging: 2,
         }
 
     def schedule(self, group: Group, incidents: int) -> None:
@@ -152,7 +159,11 @@ class Chaos:
             )
 
     def sick_vm(self, machine: Machine) -> None:
-        self._break_hook(machine, "health")
+        machine.note("its service falls sick")
+        machine.workload.set_sick(True)
+        self._world.later(
+            self._rng.uniform(1, 17) * MINUTE, partial(machine.workload.set_sick, False)
+        )
         if self._rng.random() < 0.7:
             self._world.later(MINUTE, lambda: self.user_reboot(machine) if machine.exists else None)
 
@@ -164,7 +175,9 @@ class Chaos:
         self._world.later(self._rng.uniform(2, 600), partial(machine.set_feed_failing, False))
 
     def clock_skew(self, machine: Machine) -> None:
-        self._world.agents[machine].set_skew(self._rng.choice([-600, -45, -3, 3, 45, 600]))
+        agent = self._world.agents[machine]
+        self._world.later(self._rng.uniform(2, 20) * MINUTE, partial(agent.set_skew, 0))
+        agent.set_skew(self._rng.choice([-3 * HOUR, -600, -45, -3, 3, 45, 600, HOUR, 9 * HOUR]))
 
     def control_plane_outage(self, machine: Machine) -> None:
         # An outage strikes every group, so a fleet of many has no more of them than a fleet of one.
@@ -178,8 +191,8 @@ class Chaos:
             self._operator.apply_policy("".join(self._rules.values()))
 
     def hold(self, machine: Machine) -> None:
-        group = machine.spec.group
-        self._operator.hold(group, self._rng.uniform(2, 15) * MINUTE)
+        group, strict = machine.group, self._rng.random() < 0.4
+        self._operator.hold(group, self._rng.uniform(2, 25) * MINUTE, strict=strict)
         if self._rng.random() < 0.5:
             self._world.later(self._rng.uniform(5, 600), partial(self._operator.release, group))
 
@@ -192,16 +205,44 @@ class Chaos:
             self._operator.approve(case, force=True)
 
     def forget(self, machine: Machine) -> None:
-        self._operator.forget(machine)
+        self._operator.forget(machine, force=self._rng.random() < 0.6)
 
     def own_maintenance(self, machine: Machine) -> None:
         if not self._world.agents[machine].conduct.maintenance:
-            PatchRun(self._world, machine, wait_s=self._rng.choice([1, 5, 15]) * MINUTE)
+            wait_s, alone = self._rng.choice([1, 5, 15]) * MINUTE, self._rng.random() < 0.3
+            PatchRun(self._world, machine, wait_s, alone=alone)
 
     def retirement(self, machine: Machine) -> None:
         self._operator.retire(machine)
         self._world.later(MINUTE, partial(machine.halt, Power.DELETED))
         self._replace_after(machine, after_s=MINUTE)
+
+    def reimage(self, machine: Machine) -> None:
+        self._swap_disk(machine, Disk())
+
+    def restore(self, machine: Machine) -> None:
+        self._swap_disk(machine, self._snapshots.get(machine, Disk()))
+
+    def copied_disk(self, machine: Machine) -> None:
+        """A scale-out from an image of this VM."""
+        vm, number = machine.spec.vm, FIRST_COPY_ID + len(self._cloud.machines)
+        if vm.scale_set:
+            name, vm_id = f"{vm.scale_set}_{number}", new_vm_id(self._rng)
+            copy = replace(vm, name=name, instance_id=number, vm_id=vm_id)
+            self._operator.clone(machine, replace(machine.spec, vm=copy))
+
+    def retagging(self, machine: Machine) -> None:
+        """Only of a scale set. Nothing shows that lone VMs in two groups will soon be in one."""
+        if machine.spec.vm.scale_set and not machine.tag:
+            machines = [each for each in self._cloud.machines if each.feed is machine.feed]
+            tag = self._groups[machine.spec.group].new_tag
+            self._operator.retag(machines, tag, within_s=self._rng.choice([1, 5 * MINUTE]))
+
+    def _swap_disk(self, machine: Machine, disk: Disk) -> None:
+        # If the control plane never heard of a drain, the old disk was the only witness.
+        told = self._world.agents[machine].conduct.condition.drain_told_at <= self._world.clock.now
+        if told or not (machine.out or machine.workload.parked):
+            self._operator.swap_disk(machine, disk)
 
     def _strike(self, group: Group) -> None:
         awake = self._awake([m for m in self._cloud.machines if m.spec.group == group.name])
@@ -212,7 +253,9 @@ class Chaos:
         machine = self._rng.choice(busy if busy and self._rng.random() < 0.4 else awake)
         incident = self._rng.choices([*self._weights], [*self._weights.values()])[0]
         self._world.dice.tally[incident.__name__] += 1
+        snapshot = self._world.agents[machine].snapshot()
         incident(machine)
+        self._snapshots[machine] = snapshot
 
     def _announce(self, kind: str, machines: Sequence[Machine], **fields: Any) -> Case:
         # Azure is known to give less than the documented notice at times.
@@ -264,6 +307,8 @@ class Chaos:
             elif all(each.name != machine.name for each in self._neighbours(machine)):
                 self._world.dice.tally["reused_name"] += 1
                 vm = replace(machine.spec.vm, vm_id=new_vm_id(self._rng))
-                self._cloud.add(replace(machine.spec, vm=vm))
+                self._cloud.add(
+                    replace(machine.spec, vm=vm), lambda new: setattr(new, "tag", machine.tag)
+                )
 
         self._world.later(after_s + self._rng.uniform(10, 300), replace_it)

@@ -64,11 +64,13 @@ class Cloud:
         self._rng = Random(f"cloud {seed}")
         self._feeds: dict[str, Feed] = {}
 
-    def add(self, spec: Spec) -> Machine:
+    def add(self, spec: Spec, before_boot: Callable[[Machine], None] | None = None) -> Machine:
         feed = self._feeds.setdefault(spec.scope, Feed(self._quirks, self._rng))
         machine = Machine(spec, feed, self.clock, self._timeline, self._rng.uniform(0, POLL_S))
         machine.watcher = self._watcher_for(machine)
         self.machines.append(machine)
+        if before_boot:
+            before_boot(machine)
         machine.boot()
         return machine
 

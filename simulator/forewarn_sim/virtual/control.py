@@ -98,7 +98,7 @@ class Control:
         with suppress(InstanceDied, *_EXPECTED):
             answer = handle_sync(plane, _AGENT, request)
         if answer:
-            self._checker.announced(request.picture.vm.vm_id, answer)
+            self._checker.announced(request, answer)
         if not self._dice.strikes(Fault.LOST_ANSWER):
             self._clock.after(self._latency_s(Fault.LATE_ANSWER), partial(reply, answer))
 
@@ -106,8 +106,14 @@ class Control:
         late = self._dice.strikes(fault)
         return self._dice.uniform(*(LATE_LATENCY_S if late else USUAL_LATENCY_S))
 
+    def _sweep(self, plane: ControlPlane) -> None:
+        began_at = self._clock.now
+        sweep(plane)
+        if isinstance(plane.store, FaultyStore) and not plane.store.disturbed:
+            self._checker.swept(began_at)
+
     def _sweep_regularly(self) -> None:
-        self.run(sweep)
+        self.run(self._sweep)
         self._clock.after(self.direct.timings.sweep_s, self._sweep_regularly)
 
 

@@ -1,7 +1,7 @@
 """The fleets and policies that a seed can draw."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from typing import Final
 from uuid import UUID
@@ -18,11 +18,12 @@ _HOOK_SETS: Final = (
     ("drain", "recover"),
     ("drain", "recover", "notify"),
     ("drain", "recover", "health", "ready"),
+    ("drain", "recover", "ready"),
     ("drain", "health"),
     ("drain",),
     (),
 )
-_HOOK_WEIGHTS: Final = (8, 2, 3, 1, 1, 1)
+_HOOK_WEIGHTS: Final = (7, 2, 3, 2, 1, 1, 1)
 # So that one name is the start of others.
 _INSTANCE_IDS: Final = (1, 10, 11, 0, *range(2, 10), *range(12, 100))
 
@@ -35,6 +36,11 @@ class Group:
     @property
     def name(self) -> str:
         return self.specs[0].group
+
+    @property
+    def new_tag(self) -> str:
+        """The name that it takes if it is retagged."""
+        return self.name.replace("/", "-")
 
 
 def new_vm_id(rng: Random) -> str:
@@ -75,20 +81,23 @@ def random_quirks(rng: Random) -> Quirks:
 
 def random_rule(rng: Random, group: Group) -> str:
     """A `[[groups]]` entry of the policy."""
-    lines = ["[[groups]]", f'match = "{group.name}"']
+    lines = ["[[groups]]", f'match = ["{group.name}", "{group.new_tag}"]']
     if group.quorum:
         lines.append(f"min_available = {len(group.specs) // 2 + 1}")
     opens = START + rng.randint(-10, 25) * MINUTE
     closes = opens + rng.randint(5, 30) * MINUTE
     span = f'from = "{iso_time(opens)[11:16]}", to = "{iso_time(closes)[11:16]}"'
+    dates = f"from = {iso_time(opens)}, to = {iso_time(closes)}"
     options = {
         "max_unavailable": (0.2 if group.quorum else 0.7, ["1", "2", "3", '"34%"', '"50%"']),
-        "heartbeat_s": (0.8, ["20", "30", "60"] if group.quorum else ["60", "120"]),
+        "max_unavailable_zones": (0.15, ["1", "1", "2"]),
+        "heartbeat_s": (0.3, ["30", "120", "300"]),
+        "rejoin": (0.3, ['"after_boot"']),
         "ride_out_freeze_s": (0.2, ["0", "60"]),
         "long_freeze": (0.3, ['"drain"', '"ride_out"']),
         "approval": (0.2, ['"manual"', '"never"', '{ Redeploy = "manual", Freeze = "never" }']),
         "windows": (0.2, [f'[{{ {span}, zone = "UTC" }}]']),
-        "blackouts": (0.1, [f"[{{ from = {iso_time(opens)}, to = {iso_time(closes)} }}]"]),
+        "blackouts": (0.1, [f"[{{ {dates} }}]", f"[{{ {dates}, strict = true }}]"]),
     }
     for key, (chance, choices) in options.items():
         if rng.random() < chance:
@@ -101,7 +110,7 @@ def _specs(rng: Random, vms: Sequence[Vm]) -> list[Spec]:
 
     def image() -> tuple[tuple[str, ...], float | None, float]:
         hooks = rng.choices(_HOOK_SETS, _HOOK_WEIGHTS)[0]
-        return hooks, rng.choice([None, 10]), rng.choice([60, 120, 120, 240])
+        return hooks, rng.choice([None, 10]), rng.choices([60, 120, 240, 900], [4, 10, 4, 1])[0]
 
     usual, specs = image(), []
     for vm in vms:
@@ -112,12 +121,22 @@ def _specs(rng: Random, vms: Sequence[Vm]) -> list[Spec]:
             drain_lead_s=drain_lead_s,
             traffic_wait_s=traffic_wait_s,
             observe=rng.random() < 0.03,
-            drain_s=rng.choice([0.5, 5, 20, 45, 150]),
+            drain_s=rng.choice([0.5, 5, 5, 20, 45, 150]),
             recover_s=rng.choice([0.5, 10, 40]),
             boot_s=rng.choice([20, 60, 180]),
+            sync_s=rng.choice([0, 10, 100]),
         )
         specs.append(spec)
     return specs
+
+
+def _spread(rng: Random, vms: Sequence[Vm]) -> list[Vm]:
+    """Over zones, over fault domains, or not at all."""
+    zones, domains = rng.choice([(3, 2), (0, 2), (0, 5), (0, 1)])
+    return [
+        replace(vm, zone=str(at % zones + 1) if zones else "", fault_domain=at % domains)
+        for at, vm in enumerate(vms)
+    ]
 
 
 def _scale_set(
@@ -127,13 +146,13 @@ def _scale_set(
         Vm.uniform(name, number, resource_group="prod", vm_id=new_vm_id(rng), spot=spot)
         for number in _INSTANCE_IDS[:size]
     ]
-    return Group(_specs(rng, vms), quorum)
+    return Group(_specs(rng, _spread(rng, vms)), quorum)
 
 
 def _quorum_of_lone_vms(rng: Random, size: int) -> Group:
     tags = {GROUP_TAG: "etcd-main"}
     vms = [Vm(f"etcd-{n}", f"zone-{n}", vm_id=new_vm_id(rng), tags=tags) for n in range(size)]
-    return Group(_specs(rng, vms), quorum=True)
+    return Group(_specs(rng, _spread(rng, vms)), quorum=True)
 
 
 def _lone_vm(rng: Random) -> Group:

@@ -10,6 +10,7 @@ from forewarn_sim.azure.compute import Vm
 from forewarn_sim.azure.feed import Feed
 from forewarn_sim.virtual.clock import Clock, Job
 from forewarn_sim.virtual.timeline import Timeline
+from forewarn_sim.virtual.workload import Workload
 
 POLL_S: Final = 1.0
 
@@ -26,6 +27,7 @@ class Spec:
     drain_s: float = 30
     recover_s: float = 10
     boot_s: float = 120
+    sync_s: float = 0
 
     @property
     def group(self) -> str:
@@ -69,6 +71,9 @@ class Machine:
     ) -> None:
         self.spec, self.feed, self.clock = spec, feed, clock
         self.name = spec.vm.name
+        # Its tag as it is now. The agent reads that when it starts.
+        self.tag = spec.vm.tags.get(GROUP_TAG, "")
+        self.workload = Workload(spec.hooks, spec.sync_s, clock, self._changed)
         self.power = Power.OFF
         self.boots = 0
         self.booted_at = clock.now
@@ -78,7 +83,7 @@ class Machine:
         self.failing_hooks: set[str] = set()
         # It has left the traffic; and a drain has succeeded since it did.
         self.out = self.drained = False
-        self.on_change: Callable[[], None] = lambda: None
+        self.listeners: list[Callable[[], None]] = []
         self._timeline, self._poll_phase_s = timeline, poll_phase_s
         self._process = 0
         self._pauses = 0
@@ -94,8 +99,19 @@ class Machine:
         return self.power is Power.ON and self.watching
 
     @property
+    def group(self) -> str:
+        return self.tag or self.spec.group
+
+    @property
+    def trouble(self) -> str:
+        """Why it does not serve, if it does not."""
+        if self.power is not Power.ON:
+            return "dead" if self.exists else "gone"
+        return "drained" if self.out else self.workload.trouble
+
+    @property
     def serving(self) -> bool:
-        return self.power is Power.ON and not self.out
+        return not self.trouble
 
     def note(self, text: str) -> None:
         self._timeline.note(self.spec.group, self.name, text)
@@ -104,7 +120,7 @@ class Machine:
         if out != self.out:
             self.note("leaves the traffic" if out else "takes traffic")
             self.out, self.drained = out, False
-            self.on_change()
+            self._changed()
 
     def in_process(self, job: Job) -> Job:
         """The job as part of the watcher's process: it waits out a pause, and dies with it."""
@@ -124,6 +140,7 @@ class Machine:
     def boot(self) -> None:
         self.note("boots")
         self.boots, self.booted_at = self.boots + 1, self.clock.now
+        self.workload.booted()
         self._set_power(Power.ON)
         self._start_watcher()
 
@@ -207,4 +224,8 @@ class Machine:
 
     def _set_power(self, power: Power) -> None:
         self.power = power
-        self.on_change()
+        self._changed()
+
+    def _changed(self) -> None:
+        for listener in self.listeners:
+            listener()

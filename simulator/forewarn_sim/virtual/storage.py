@@ -45,6 +45,7 @@ class FaultyStore:
         self._inner, self._clock, self._dice = inner, clock, dice
         self._checker, self._reading, self._is_down = checker, reading, is_down
         self._moves = moves
+        self.disturbed = False
 
     def get(self, table: Table, partition: str, key: str) -> Row | None:
         self._travel()
@@ -58,7 +59,7 @@ class FaultyStore:
 
     def transact(self, table: Table, partition: str, writes: Sequence[Write]) -> dict[str, str]:
         self._travel()
-        if self._dice.strikes(Fault.STORAGE_CONFLICT):
+        if self._meets(Fault.STORAGE_CONFLICT):
             raise Conflict("injected")
         etags = self._inner.transact(table, partition, writes)
         if table is Table.LIVE:
@@ -67,15 +68,20 @@ class FaultyStore:
             if any(key.startswith(EVENT.prefix) for key in rows):
                 for group, finding in self._moves.illegal_in(partition):
                     self._checker.broken(Promise.RECORD, group, [finding], "Illegal move: ")
-        if self._dice.strikes(Fault.COMMIT_REPORTS_ERROR):
+        if self._meets(Fault.COMMIT_REPORTS_ERROR):
             raise self._dice.choice([Conflict, StoreError])("injected after the commit")
         return etags
 
+    def _meets(self, fault: Fault) -> bool:
+        strikes = self._dice.strikes(fault)
+        self.disturbed |= strikes
+        return strikes
+
     def _travel(self) -> None:
         dice = self._dice
-        slow = dice.strikes(Fault.SLOW_STORAGE)
+        slow = self._meets(Fault.SLOW_STORAGE)
         self._clock.sleep(dice.uniform(*(SLOW_LATENCY_S if slow else USUAL_LATENCY_S)))
         if self._is_down() or dice.strikes(Fault.INSTANCE_DIES):
             raise InstanceDied
-        if dice.strikes(Fault.STORAGE_ERROR):
+        if self._meets(Fault.STORAGE_ERROR):
             raise StoreError("injected")

@@ -9,6 +9,7 @@ from forewarn_control.identity.local import LocalDirectory
 from forewarn_control.services.policies import apply_policy
 from forewarn_protocol.clock import format_duration
 from forewarn_protocol.events import EventSource, EventType
+from forewarn_protocol.sync import Phase
 from forewarn_sim.azure.feed import Quirks
 from forewarn_sim.virtual.agent import Agent
 from forewarn_sim.virtual.checker import Checker, Promise
@@ -93,10 +94,21 @@ class World:
         waking = any(each.exists and not each.is_awake for each in self.cloud.machines)
         return bool(self._unfinished or self.cloud.open_cases() or self.control.is_down() or waking)
 
+    def _restart_the_stranded(self) -> None:
+        """As a person would, whose drain hook has stopped a service that nothing starts."""
+        for machine, agent in self.agents.items():
+            report = agent.conduct.report
+            stranded = machine.workload.stopped or (
+                report and report.picture.phase == Phase.STRANDED
+            )
+            if stranded and machine.is_awake and not self.cloud.open_cases(machine):
+                machine.reboot(cleanly=True)
+
     def _settle(self) -> None:
         calm_since = self.clock.now
         while not self.clock.stopped:
             self.run_for(MINUTE)
+            self._restart_the_stranded()
             if self._is_busy():
                 calm_since = self.clock.now
             elif (unsettled := next(self.checker.unsettled(), None)) is None:
@@ -110,7 +122,7 @@ class World:
         groups: dict[str, list[Machine]] = {}
         for machine in self.cloud.machines:
             if machine.exists and not self.clock.stopped:
-                groups.setdefault(machine.spec.group, []).append(machine)
+                groups.setdefault(machine.group, []).append(machine)
         return [
             self.cloud.announce(
                 EventType.REBOOT,

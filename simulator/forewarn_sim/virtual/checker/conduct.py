@@ -7,12 +7,15 @@ from email.utils import parsedate_to_datetime
 from typing import Any, Final, NamedTuple
 
 from forewarn_protocol.sync import JournalEntry, Mark, SyncAnswer, SyncRequest
+from forewarn_sim.virtual.checker.condition import NEVER, Condition
 
 LOSES_MEMORY: Final = ("Reboot", "Redeploy", "Terminate", "Preempt")
 ENDS_VM: Final = ("Terminate", "Preempt")
 ENDING_GRACE_S: Final = 600
 # An agent reads the control plane's clock during a call, which may last this long.
 LONGEST_CALL_S: Final = 21.0
+# The agent takes clocks that are this close to agree.
+CLOCK_TOLERANCE_S: Final = 1.1
 # A hair under 20 s, since the agent's timers may fire that early.
 CALL_TIMEOUT_S: Final = 19.999
 
@@ -29,10 +32,19 @@ class Shown(NamedTuple):
     # None: it has started.
     not_before: float | None
     duration_s: int
+    source: str
 
     @property
     def terms(self) -> Terms:
         return self.type, self.vms
+
+    @property
+    def is_maintenance(self) -> bool:
+        return self.type == "Maintenance"
+
+    @property
+    def is_platform(self) -> bool:
+        return self.source == "Platform" and self.type != "Terminate"
 
 
 class Step(NamedTuple):
@@ -52,6 +64,7 @@ def _shown(entry: dict[str, Any]) -> Shown:
         vms=tuple(sorted(name.lower() for name in entry["Resources"])),
         not_before=None if started else parsedate_to_datetime(entry["NotBefore"]).timestamp(),
         duration_s=entry["DurationInSeconds"],
+        source=entry["EventSource"],
     )
 
 
@@ -59,26 +72,44 @@ def _shown(entry: dict[str, Any]) -> Shown:
 class Conduct:
     name: str
     vm_id: str
+    # The name that its group began with. A new tag changes the name, and not who its peers are.
     group: str
     scope: str
+    zone: str
     hooks: tuple[str, ...]
     lead_s: float
     traffic_wait_s: float
     observe: bool
+
+    condition: Condition = field(default_factory=Condition)
+    # From the first call that showed it serving, until history says that it has left.
+    is_member: bool = False
+    left_at: float = 0
+    booted_at: float = 0
+    # Of `health`, `ready` and `recover`: those that have passed since the boot, and now fail.
+    passed: set[str] = field(default_factory=set)
+    failing: set[str] = field(default_factory=set)
 
     # None: the agent is not running.
     awake_since: float | None = None
     skew_s: float = 0
     # When its idea of the time last jumped.
     stepped_at: float = 0
-    # The most by which the agent can have thought it later than it was.
-    fast_s: float = 0
+    # By event: the most by which the agent can have thought it later than it was.
+    misled_s: dict[str, float] = field(default_factory=dict)
 
     # Its latest good poll; those events in it that name the VM; and since when each is as it is.
     feed: dict[str, Shown] = field(default_factory=dict)
     own: dict[str, Shown] = field(default_factory=dict)
     shown_at: dict[str, float] = field(default_factory=dict)
     polled_since_boot: bool = False
+    # When Azure announced each, and when the control plane first took a call that showed it so.
+    appeared_at: dict[str, float] = field(default_factory=dict)
+    told_at: dict[Shown, float] = field(default_factory=dict)
+    # The events that found it failing a hook; whose approval Azure has had; that have booted it.
+    sick_for: set[str] = field(default_factory=set)
+    released: set[str] = field(default_factory=set)
+    booted_by: set[str] = field(default_factory=set)
     # Terminates and Preempts that it saw start or approved itself, since it last booted.
     expected_ends: set[str] = field(default_factory=set)
     gone_at: dict[str, float] = field(default_factory=dict)
@@ -91,6 +122,9 @@ class Conduct:
     drained: dict[str, str] = field(default_factory=dict)
     drain_failed_at: dict[str, float] = field(default_factory=dict)
     ever_drained: set[str] = field(default_factory=set)
+    drain_ran_at: float = -1
+    drain_began_at: float = NEVER
+    longest_drain_s: float = 0
     recovering: bool = False
     recovered: bool = False
     hook_ended_at: float = 0
@@ -98,18 +132,48 @@ class Conduct:
     # The id of its request for own maintenance, and whether `maintenance begin` has returned.
     maintenance: str = ""
     patching: bool = False
+    alone: bool = False
 
     report: SyncRequest | None = None
+    called_at: float = 0
+    run_epoch: int | None = None
+    answered_at: float = 0
     # None: no call is open.
     waits_until: float | None = None
     answer: SyncAnswer | None = None
     # When it made the first call that has had no answer.
     unanswered_since: float | None = None
     clock_checked: bool = False
+    # Since when the calls that the control plane took have shown it unhealthy; and when one last
+    # showed anything amiss.
+    unwell_told_at: float = NEVER
+    amiss_until: float = 0
 
     journal: Counter[Step] = field(default_factory=Counter)
     unacknowledged: deque[tuple[Mark, Step]] = field(default_factory=deque)
     acknowledged: Counter[Step] = field(default_factory=Counter)
+    # Its agent has not drained or recovered since it got this disk.
+    disk_is_new: bool = True
+    # What a swap of its disk may have lost, and the events whose steps it may then repeat.
+    lost: Counter[Step] = field(default_factory=Counter)
+    blurred: set[str] = field(default_factory=set)
+
+    @property
+    def drain_is_one_way(self) -> bool:
+        return "drain" in self.hooks and {"recover", "health", "ready"}.isdisjoint(self.hooks)
+
+    @property
+    def may_have_lost_a_drain(self) -> bool:
+        struck = any(each.not_before is None for each in self.own.values())
+        return (
+            struck
+            or self.condition.trouble == "stopped"
+            or bool(self.answer and self.answer.recover)
+        )
+
+    @property
+    def own_maintenance(self) -> Shown:
+        return Shown(self.maintenance, "Maintenance", (self.name.lower(),), NEVER, -1, "Local")
 
     @property
     def slow_s(self) -> float:
@@ -125,23 +189,53 @@ class Conduct:
         limit_s = policy.ride_out_freeze_s if policy else 10
         return 0 <= event.duration_s <= limit_s or bool(policy and policy.long_freeze == "ride_out")
 
+    def runs_drain_for(self, kind: str) -> bool:
+        no_boot_ahead = kind == "Freeze" or (
+            kind == "Maintenance" and self.booted_at > self.appeared_at.get(self.maintenance, NEVER)
+        )
+        return "drain" in self.hooks and not (no_boot_ahead and self.drain_is_one_way)
+
     def is_drained_for(self, event_id: str, kind: str) -> bool:
-        return self.out and ("drain" not in self.hooks or self.drained.get(event_id) == kind)
+        return self.out and (not self.runs_drain_for(kind) or self.drained.get(event_id) == kind)
+
+    def is_past(self, event: Shown, now: float) -> bool:
+        """Whether the last moment of an event that has yet to start has really come."""
+        return event.not_before is not None and now >= event.not_before - self.lead_s
+
+    def is_due(self, event: Shown, now: float) -> bool:
+        """Whether the agent may think so."""
+        return self.is_past(event, now + self.misled_s.get(event.id, 0) + CLOCK_TOLERANCE_S)
+
+    def seems_unwell(self, since: float) -> bool:
+        unheard = self.awake_since is None or (self.unanswered_since or NEVER) < since - 1
+        return unheard or bool(self.failing) or self.amiss_until > since
 
     def clock_stepped(self, skew_s: float, now: float) -> None:
         self.skew_s, self.stepped_at = skew_s, now
-        self.fast_s = max(self.fast_s, max(skew_s, 0) + LONGEST_CALL_S)
+        self._note_fast_clock()
 
-    def booted(self) -> None:
+    def booted(self, now: float) -> None:
         self.polled_since_boot = self.clock_checked = False
+        self.booted_at = now
         self.drained.clear()
         self.expected_ends.clear()
+        self.passed.clear()
+        self._note_fast_clock()
+
+    def disk_swapped(self, *, out: bool, now: float) -> None:
+        self.lost.update(step for _, step in self.unacknowledged)
+        self.unacknowledged.clear()
+        self.disk_is_new = True
+        self.blurred.update(self.shown_at, self.ever_drained)
+        self.out, self.recovered, self.patching = out, False, False
+        self.maintenance_ended(now)
 
     def agent_stopped(self) -> None:
         if self.recovering:
             self.drained.clear()
         self.awake_since, self.waits_until, self.recovering = None, None, False
         self.draining.clear()
+        self.run_epoch = None
 
     def polled(self, document: dict[str, Any], now: float) -> None:
         self.feed = {event.id: event for event in map(_shown, document["Events"])}
@@ -150,6 +244,8 @@ class Conduct:
             before = self.own.get(key)
             if event != before or not self.polled_since_boot:
                 self.shown_at[key] = now
+            if before is None and self.failing:
+                self.sick_for.add(key)
             began = event.not_before is None and self.polled_since_boot
             if event.type in ENDS_VM and began and before and before.not_before:
                 self.expected_ends.add(key)
@@ -158,10 +254,32 @@ class Conduct:
             grace_s = ENDING_GRACE_S if self.own[key].type in ENDS_VM else 0
             self.needed_until = max(self.needed_until, now + grace_s)
         self.own, self.polled_since_boot = own, True
+        self._note_fast_clock()
 
     def called(self, request: SyncRequest, now: float) -> None:
-        self.report, self.waits_until = request, now + CALL_TIMEOUT_S
+        old, new = self.run_epoch, request.mark.epoch
+        if old not in (None, new):
+            moved = ((Mark(new, m.seq) if m.epoch == old else m, s) for m, s in self.unacknowledged)
+            self.unacknowledged = deque(moved)
+        self.run_epoch = new
+        self.report, self.called_at, self.waits_until = request, now, now + CALL_TIMEOUT_S
         self.unanswered_since = self.unanswered_since or now
+
+    def heard(self, request: SyncRequest, now: float) -> None:
+        """The control plane has taken the call, so it knows what the call shows."""
+        if request is not self.report:
+            return
+        picture = request.picture
+        well = picture.phase == "serving" and picture.healthy and picture.ready
+        leaving = picture.retiring or any(each.event.type in ENDS_VM for each in picture.events)
+        self.is_member |= well and not leaving and self.called_at > self.left_at
+        self.unwell_told_at = NEVER if picture.healthy else min(self.unwell_told_at, now)
+        self.amiss_until = min(self.amiss_until, now) if well and not picture.events else NEVER
+        if picture.phase in ("draining", "drained") and self.out:
+            self.condition.drain_told_at = min(self.condition.drain_told_at, now)
+        for event in self.own.values():
+            if self.shown_at[event.id] <= self.called_at:
+                self.told_at.setdefault(event, now)
 
     def time_out_call(self, now: float) -> None:
         if self.waits_until and now >= self.waits_until:
@@ -173,23 +291,33 @@ class Conduct:
             return
         self.waits_until = None
         if answer:
-            self.answer, self.unanswered_since = answer, None
-            if self.skew_s and not self.clock_checked:
+            self.answer, self.answered_at, self.unanswered_since = answer, now, None
+            if not self.clock_checked:
                 self.stepped_at = now
             self.clock_checked = True
+
+    def maintenance_began(self, request_id: str, now: float, *, alone: bool) -> None:
+        self.maintenance, self.alone, self.appeared_at[request_id] = request_id, alone, now
+        if self.failing:
+            self.sick_for.add(request_id)
 
     def maintenance_ended(self, now: float) -> None:
         self.maintenance, self.needed_until = "", max(self.needed_until, now)
 
-    def journalled(self, entries: Iterable[JournalEntry]) -> None:
+    def journalled(self, entries: Iterable[JournalEntry], now: float) -> None:
         for entry in entries:
+            if entry.step == "drain_started":
+                self.drain_began_at = now
+            elif entry.step in ("drained", "drain_failed", "started", "gone"):
+                self.longest_drain_s = max(self.longest_drain_s, now - self.drain_began_at)
+                self.drain_began_at = NEVER
             step = Step(entry.step, entry.reason, entry.event_id, entry.message)
             self.journal[step] += 1
             self.unacknowledged.append((entry.mark, step))
 
-    def hook_started(self, hook: str, event_id: str, kind: str) -> None:
+    def hook_started(self, hook: str, event_id: str, kind: str, now: float) -> None:
         if hook == "drain":
-            self.draining[event_id] = kind
+            self.draining[event_id], self.drain_ran_at = kind, now
             self.drained.pop(event_id, None)
             self.ever_drained.add(event_id)
             self.recovered = False
@@ -199,6 +327,11 @@ class Conduct:
             self.drain_failed_at.clear()
 
     def hook_ended(self, hook: str, event_id: str, now: float, *, ok: bool) -> None:
+        if hook in ("health", "ready", "recover") and ok:
+            self.passed.add(hook)
+            self.failing.discard(hook)
+        elif hook in ("health", "ready", "recover"):
+            self.failing.add(hook)
         if hook == "drain":
             kind, self.hook_ended_at = self.draining.pop(event_id), now
             if ok:
@@ -210,5 +343,12 @@ class Conduct:
             self.drained.clear()
 
     def traffic_set(self, *, out: bool) -> None:
-        self.out, self.recovered = out, False
+        self.out, self.recovered, self.disk_is_new = out, False, False
         self.drained.clear()
+
+    def _note_fast_clock(self) -> None:
+        """Only until the control plane has given it the time may an agent trust a fast clock."""
+        ahead_s = max(0, self.skew_s)
+        fast_s = min(ahead_s, LONGEST_CALL_S) if self.clock_checked else ahead_s
+        for key in self.own:
+            self.misled_s[key] = max(self.misled_s.get(key, 0), fast_s)

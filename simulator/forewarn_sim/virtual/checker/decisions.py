@@ -1,17 +1,18 @@
-"""Judging a stored admission or approval on the reports that were stored when it was decided."""
+"""Judging a stored admission or approval against the Barrier and the policy."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from typing import Final
 
-from forewarn_sim.virtual.checker.conduct import LOSES_MEMORY
 from forewarn_sim.virtual.checker.policy_file import Limits, matches
 from forewarn_sim.virtual.checker.rows import Json, report_in, terms_of
 
-MISSED_HEARTBEATS: Final = 3
 WINDOW_MARGIN_S: Final = 3600
+# A drain that its event cut short would have taken longer.
+DRAIN_MARGIN: Final = 2
+HEAD_START_MARGIN_S: Final = 120
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,9 +26,9 @@ class Decision:
     vms: dict[str, Json]
     limits: Limits
     holds: Collection[Json]
-    # Since when the control plane has been up.
-    up_since: float
-    drained_at: Mapping[str, Mapping[str, float]]
+    # Whether a limit could really break if every event were left to its deadline.
+    under_pressure: bool
+    longest_drain_s: float
     consented: bool
 
     @property
@@ -66,33 +67,7 @@ def barrier(decision: Decision) -> Iterator[str]:
             yield f"{name} had not reported drained for this admission"
 
 
-def budget(decision: Decision, *, approving: bool) -> Iterator[str]:
-    limits = decision.limits
-    if decision.event["type"] == "Terminate" and limits.floor is None:
-        return
-    if _restarts_the_sick(decision):
-        return
-    members = {vm_id for vm_id, vm in decision.vms.items() if vm["standing"] == "member"}
-    out = {vm_id for vm_id in members if _is_unavailable(decision, vm_id)}
-    out |= _slot_holders(decision) | decision.reports.keys()
-    left, names = members - out, ", ".join(sorted(map(decision.name_of, out)))
-    ceiling = limits.ceiling(len(members))
-    if ceiling is not None and len(out) > ceiling:
-        yield f"it makes {len(out)} unavailable ({names}), and the budget is {ceiling}"
-    if limits.floor is not None and len(left) < limits.floor:
-        yield f"it leaves {len(left)} available (not {names}), and the floor is {limits.floor}"
-    agreed = decision.consented or limits.in_window(decision.at)
-    if decision.is_platform and not left and not agreed:
-        yield "it leaves no member serving, with no window open and no consent"
-    if approving and limits.floor is not None:
-        drains = (decision.drained_at.get(vm_id, {}) for vm_id in decision.reports)
-        ends = (each.get(decision.event["id"], 0) for each in drains)
-        ended = max((end for end in ends if end <= decision.at), default=0)
-        if sum(decision.vms[vm_id]["last_heard"] > ended for vm_id in left) < limits.floor:
-            yield "it counts on members that were not heard from since the drain ended"
-
-
-def rules(decision: Decision) -> Iterator[str]:
+def rules(decision: Decision, *, approving: bool) -> Iterator[str]:
     """The first two rules of admission, which must hold at approval too."""
     event, limits, now = decision.event, decision.limits, decision.at
     agents = [decision.vms[vm_id]["picture"]["agent"] for vm_id in decision.reports]
@@ -106,6 +81,8 @@ def rules(decision: Decision) -> Iterator[str]:
     if decision.is_platform:
         if any("drain" not in agent["hooks"] and not agent["traffic"] for agent in agents):
             yield "one of its VMs has no way to drain"
+        if not approving and _needs_a_head_start(decision, agents):
+            return
         mode = limits.approval(event["type"])
         if mode == "never" or (mode == "manual" and not decision.consented):
             yield f"approval is {mode!r}, and nobody consented"
@@ -117,61 +94,30 @@ def rules(decision: Decision) -> Iterator[str]:
         still_on = any(report_in(decision.vms[vm_id], row["event"]["id"]) for vm_id in shared)
         if still_on and patch != (row["event"]["type"] == "Maintenance"):
             yield "own maintenance and an event of Azure's would share a VM"
-    for hold in decision.holds:
-        until = datetime.fromisoformat(hold["until"]).timestamp()
-        if now < until and matches(hold["match"], decision.group):
-            yield "a hold was on"
-    if limits.in_blackout(now):
-        yield "a blackout was on"
+    yield from _in_force(decision, strict=True)
+    # Own maintenance has no deadline, so nothing gives way to it.
+    if decision.under_pressure and not patch:
+        return
+    yield from _in_force(decision, strict=False)
     lead_s = max((agent["drain_lead_s"] for agent in agents), default=0)
     last_moment = (event["not_before"] or float("inf")) - lead_s
     if not limits.in_window(now) and limits.window_opens(now, last_moment - WINDOW_MARGIN_S):
         yield "no window was open, and one would have opened in time"
 
 
-def _slot_holders(decision: Decision) -> set[str]:
-    holders = {vm_id for row in decision.others for vm_id in row["holders"]}
-    # Whatever the rows say of slots, a VM that an admission names has one.
-    admitted = {
-        (row["event"]["id"], name)
-        for row in decision.others
-        if row["admission"]
-        for name in terms_of(row["admission"])[1]
-    }
-    holders.update(
-        vm_id
-        for vm_id, vm in decision.vms.items()
-        for report in vm["picture"]["events"]
-        if (report["event"]["id"], decision.name_of(vm_id).lower()) in admitted
-    )
-    return holders & decision.vms.keys()
+def _needs_a_head_start(decision: Decision, agents: Collection[Json]) -> bool:
+    """Drains have outlasted the lead, so even behind a gate this one may begin that much sooner."""
+    needed_s = DRAIN_MARGIN * decision.longest_drain_s
+    is_near = decision.at >= (decision.event["not_before"] or 0) - needed_s - HEAD_START_MARGIN_S
+    return is_near and all(needed_s > agent["drain_lead_s"] for agent in agents)
 
 
-def _is_unavailable(decision: Decision, vm_id: str) -> bool:
-    vm = decision.vms[vm_id]
-    picture = vm["picture"]
-    quiet_s = decision.at - max(vm["last_heard"], decision.up_since)
-    return (
-        picture["phase"] != "serving"
-        or not picture["healthy"]
-        or picture["shutting_down"]
-        or quiet_s > MISSED_HEARTBEATS * vm["policy"]["heartbeat_s"]
-        or any(
-            report["event"]["status"] == "Started" and report["event"]["type"] in LOSES_MEMORY
-            for report in picture["events"]
-        )
-    )
-
-
-def _restarts_the_sick(decision: Decision) -> bool:
-    own = decision.reports.keys()
-    draining = {
-        vm_id
-        for vm_id, vm in decision.vms.items()
-        if any(report["drain"] != "none" for report in vm["picture"]["events"])
-    }
-    return (
-        decision.event["source"] == "User"
-        and all(report["sick"] for report in decision.reports.values())
-        and (_slot_holders(decision) | draining) <= own
-    )
+def _in_force(decision: Decision, *, strict: bool) -> Iterator[str]:
+    kind = "a strict" if strict else "no limit was at risk, and a"
+    for hold in decision.holds:
+        until = datetime.fromisoformat(hold["until"]).timestamp()
+        applies = decision.at < until and matches(hold["match"], decision.group)
+        if applies and hold.get("strict", True) == strict:
+            yield f"{kind} hold was on"
+    if decision.limits.in_blackout(decision.at, strict=strict):
+        yield f"{kind} blackout was on"

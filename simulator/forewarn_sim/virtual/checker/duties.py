@@ -3,13 +3,21 @@
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
-from forewarn_sim.virtual.checker.conduct import ENDING_GRACE_S, LOSES_MEMORY, Conduct, Shown
+from forewarn_protocol.sync import Picture
+from forewarn_sim.virtual.checker.conduct import (
+    CLOCK_TOLERANCE_S,
+    ENDING_GRACE_S,
+    LOSES_MEMORY,
+    Conduct,
+    Shown,
+)
 from forewarn_sim.virtual.checker.rows import Ledger, terms_of
 
-# The agent takes clocks that are this close to agree.
-CLOCK_TOLERANCE_S: Final = 1.1
 # A new run of the agent may wait for its first poll.
 FIRST_POLL_S: Final = 2.1
+# After a boot it may wait to be told the time: longer, if its clock makes a deadline this late.
+FIRST_ANSWER_S: Final = 5
+LATE_S: Final = 300
 OFFLINE_AFTER_S: Final = 30
 LONGEST_RECOVER_BACKOFF_S: Final = 60
 
@@ -30,9 +38,14 @@ def to_drain(vm: Conduct) -> Iterator[Duty]:
         preempt = event.type == "Preempt"
         last_moment = 0 if preempt else event.not_before - vm.lead_s
         able_at = max(vm.shown_at[event.id], vm.awake_since + FIRST_POLL_S, vm.stepped_at)
+        if not vm.clock_checked:
+            seems_late = vm.awake_since + vm.skew_s + OFFLINE_AFTER_S > event.not_before + LATE_S
+            wait_s = OFFLINE_AFTER_S if seems_late else FIRST_ANSWER_S
+            able_at = max(able_at, vm.awake_since + min(wait_s, vm.lead_s / 4))
         by = max(last_moment + vm.slow_s + CLOCK_TOLERANCE_S, able_at)
         # A drain that failed before the last moment excuses nothing, whatever its back-off.
-        tried = vm.drain_failed_at.get(event.id, -1) >= last_moment - vm.fast_s - CLOCK_TOLERANCE_S
+        failed_at = vm.drain_failed_at.get(event.id)
+        tried = failed_at is not None and (preempt or vm.is_due(event, failed_at))
         if not vm.out:
             yield Duty(by, f"{vm.name} still takes traffic past its last moment for {_name(event)}")
         elif not (tried or event.id in vm.draining or vm.is_drained_for(event.id, event.type)):
@@ -46,9 +59,18 @@ def to_recover(vm: Conduct) -> Iterator[Duty]:
     warming = "health" in vm.hooks and (vm.recovered or "recover" not in vm.hooks)
     if vm.awake_since is None or not vm.out or not vm.polled_since_boot or busy or warming:
         return
+    if vm.drain_is_one_way and vm.drain_ran_at >= vm.booted_at:
+        return
     free_at = max(vm.awake_since + FIRST_POLL_S, vm.hook_ended_at, vm.needed_until)
     text = f"{vm.name} is still drained, though no event needs it to be"
     yield Duty(free_at + LONGEST_RECOVER_BACKOFF_S, text)
+
+
+def unchecked(vm: Conduct, picture: Picture) -> Iterator[str]:
+    if picture.phase == "serving" and picture.healthy and picture.ready:
+        for hook in ("health", "ready"):
+            if hook in vm.hooks and hook not in vm.passed:
+                yield f"{vm.name} says that it serves, and `{hook}` has not passed since it booted"
 
 
 def reasons_to_stay_drained(vm: Conduct, ledger: Ledger, now: float) -> Iterator[str]:
@@ -58,7 +80,10 @@ def reasons_to_stay_drained(vm: Conduct, ledger: Ledger, now: float) -> Iterator
         yield "its own maintenance has not ended"
     for event in vm.own.values():
         if event.not_before is None:
-            yield f"{_name(event)} has started and is still listed"
+            if not (
+                event.id in vm.booted_by and vm.answer and vm.answer.policy.rejoin == "after_boot"
+            ):
+                yield f"{_name(event)} has started and is still listed"
         elif _acts_on_admission(vm, event, ledger) and not vm.rides_out(event):
             yield f"it is admitted for {_name(event)}"
     for event_id in sorted(vm.expected_ends):
@@ -66,12 +91,9 @@ def reasons_to_stay_drained(vm: Conduct, ledger: Ledger, now: float) -> Iterator
             yield "it expects to be deleted or evicted"
 
 
-def has_cause_to_drain(vm: Conduct, ledger: Ledger, now: float) -> bool:
-    """Whether it may leave the traffic: it has a slot, or an event that will not wait for one."""
-    if any(_cannot_wait(vm, event, now) for event in vm.own.values()):
-        return True
-    rows = (ledger.events.get(event_id) for event_id in (*vm.own, vm.maintenance))
-    return any(row and vm.vm_id in row["holders"] for row in rows)
+def pressing(vm: Conduct, now: float) -> list[Shown]:
+    """The events that will not wait for a slot."""
+    return [event for event in vm.own.values() if _cannot_wait(vm, event, now)]
 
 
 def may_approve_unaided(vm: Conduct, event: Shown, now: float) -> bool:
@@ -93,8 +115,7 @@ def _cannot_wait(vm: Conduct, event: Shown, now: float) -> bool:
         return False
     if event.not_before is None or event.type == "Preempt":
         return True
-    due = now + vm.fast_s + CLOCK_TOLERANCE_S >= event.not_before - vm.lead_s
-    return due or may_approve_unaided(vm, event, now)
+    return vm.is_due(event, now) or may_approve_unaided(vm, event, now)
 
 
 def _acts_on_admission(vm: Conduct, event: Shown, ledger: Ledger) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Final
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -27,13 +27,20 @@ class Limits:
         floor = self.value("min_available")
         return None if floor is None else int(floor)
 
+    @property
+    def zones(self) -> int | None:
+        zones = self.value("max_unavailable_zones")
+        return None if zones is None else int(zones)
+
     def ceiling(self, members: int) -> int | None:
-        most: int | str | None = "20%"
-        for layer in self.layers:
-            most = layer.get("max_unavailable", None if "min_available" in layer else most)
+        has_other_limit = self.floor is not None or self.zones is not None
+        most: int | str | None = self.value("max_unavailable", None if has_other_limit else "20%")
         if isinstance(most, str):
             return max(1, members * int(most.replace("%", "")) // 100)
         return most
+
+    def preferred(self, members: int) -> int | None:
+        return max(1, members // 5) if self.ceiling(members) is None else None
 
     def approval(self, kind: str) -> str:
         mode = "auto"
@@ -45,10 +52,11 @@ class Limits:
             )
         return mode.strip().lower()
 
-    def in_blackout(self, now: float) -> bool:
+    def in_blackout(self, now: float, *, strict: bool) -> bool:
         return any(
-            _instant(each["from"]) <= now < _instant(each["to"])
+            _edge(each, "from") <= now < _edge(each, "to")
             for each in self.value("blackouts", ())
+            if each.get("strict", False) == strict
         )
 
     def in_window(self, now: float) -> bool:
@@ -62,18 +70,33 @@ class Limits:
         return any(self.in_window(60 * minute) for minute in minutes)
 
 
+@lru_cache(maxsize=256)
 def limits_of(text: str, group: str) -> Limits:
     policy = tomli.loads(text)
     rules = [each for each in policy.get("groups", []) if matches(each["match"], group)]
     return Limits((policy.get("defaults", {}), *rules[:1]))
 
 
-def matches(pattern: str, group: str) -> bool:
-    return fnmatchcase(group, pattern.strip().lower())
+def matches(patterns: str | list[str], group: str) -> bool:
+    listed = [patterns] if isinstance(patterns, str) else patterns
+    return any(fnmatchcase(group, pattern.strip().lower()) for pattern in listed)
 
 
-def _instant(value: object) -> float:
-    return datetime.fromisoformat(str(value)).timestamp()
+def _edge(blackout: dict[str, Any], key: str) -> float:
+    """A blackout of whole dates includes its last."""
+    written = str(blackout[key]).strip()
+    moment = datetime.fromisoformat(written)
+    if key == "to" and len(written) == len("2027-03-10"):
+        moment += timedelta(1)
+    return (moment if moment.tzinfo else moment.replace(tzinfo=_zone(blackout["zone"]))).timestamp()
+
+
+def _days(written: str | list[str]) -> set[str]:
+    days = set()
+    for span in written.split(",") if isinstance(written, str) else written:
+        ends = [_DAYS.index(day.strip().lower()[:3]) for day in span.split("-")]
+        days |= {_DAYS[(ends[0] + step) % 7] for step in range((ends[-1] - ends[0]) % 7 + 1)}
+    return days
 
 
 def _minute_of_day(value: object) -> int:
@@ -85,7 +108,7 @@ def _is_open(window: dict[str, Any], now: float) -> bool:
     local = datetime.fromtimestamp(now, _zone(window["zone"]))
     minute = local.hour * 60 + local.minute
     opens, closes = _minute_of_day(window["from"]), _minute_of_day(window["to"])
-    days = [day.strip().lower()[:3] for day in window.get("days", _DAYS)]
+    days = _days(window.get("days", "mon-sun"))
     today, yesterday = (_DAYS[(local - timedelta(ago)).weekday()] in days for ago in (0, 1))
     if opens < closes:
         return today and opens <= minute < closes

@@ -29,10 +29,13 @@ def announced(vm: Conduct, answer: SyncAnswer, ledger: Ledger) -> Iterator[str]:
         terms = (approval.terms.type, approval.terms.vms) if approval else None
         if terms and (event_id, terms) not in ledger.approvals:
             yield f"{vm.name} was told of an approval of {event_id[:8]} that is not stored"
+    # A higher epoch tells the agent that it has lost its state, and must number its steps afresh.
+    if answer.stored.epoch > answer.mark.epoch:
+        return
     while vm.unacknowledged and vm.unacknowledged[0][0] <= answer.acknowledged:
         _, step = vm.unacknowledged.popleft()
         vm.acknowledged[step] += 1
-        if ledger.steps[vm.vm_id][step] < vm.acknowledged[step]:
+        if ledger.steps[vm.vm_id][step] < vm.acknowledged[step] and step.event_id not in vm.blurred:
             yield f"{vm.name}'s `{step.step}` step was acknowledged, but is not stored"
 
 
@@ -46,8 +49,9 @@ def complete(
         if vm.awake_since is None:
             continue
         stored = ledger.steps[vm.vm_id]
-        for step in vm.journal - stored:
-            yield vm.group, f"{vm.name}'s `{step.step}` step never reached history"
+        for step in vm.journal - stored - vm.lost:
+            if step.event_id not in vm.blurred:
+                yield vm.group, f"{vm.name}'s `{step.step}` step never reached history"
         steps = Counter((each.step, each.event_id) for each in stored.elements())
         expected = [
             *(("seen", event_id) for event_id in vm.shown_at),
@@ -57,5 +61,5 @@ def complete(
         ]
         for name, event_id in expected:
             count = steps[name, event_id]
-            if count == 0 or (name == "seen" and count > 1):
+            if event_id not in vm.blurred and (count == 0 or (name == "seen" and count > 1)):
                 yield vm.group, f"{vm.name} has {count} `{name}` records of {event_id[:8]}"

@@ -8,18 +8,20 @@ from typing import Final
 
 from forewarn_protocol.events import EventType
 from forewarn_sim.azure.feed import Quirks
-from forewarn_sim.virtual.clock import MINUTE, Clock
+from forewarn_sim.virtual.clock import DAY, MINUTE, Clock
 from forewarn_sim.virtual.cloud import Case, Cloud
 from forewarn_sim.virtual.comparison.rivals import DoNothing
 from forewarn_sim.virtual.comparison.traces import Announcement, Trace, needs_drain
 from forewarn_sim.virtual.machine import Machine, Power
+from forewarn_sim.virtual.people import Operator
 from forewarn_sim.virtual.timeline import Timeline
 from forewarn_sim.virtual.world import World
 
 # Before the trace, for the agents to join; and after its last event, for the VMs to come back.
 MARGIN_S: Final = 5 * MINUTE
-# No strategy here acts on a neighbour's event, so showing them would only slow the run.
-QUIRKS: Final = Quirks(broadcasts=False)
+HOLD_S: Final = 7 * DAY
+# As Azure documents it, each VM of a set sees its neighbours' events.
+QUIRKS: Final = Quirks()
 
 
 class PromiseBroken(Exception):
@@ -32,6 +34,8 @@ class Measures:
     vms_hit_undrained: float
     vms_lost_memory_undrained: float
     minutes_over_budget: float
+    # The most VMs out beyond the limit at once. One that an exempt Terminate drains is left out.
+    worst_overrun: float
     # A drained member that is running still votes.
     minutes_without_quorum: float
     vm_minutes_out: float
@@ -43,12 +47,14 @@ class Measures:
 class _Meter:
     """Adds up the time spent in each state, from one change to the next."""
 
-    def __init__(self, clock: Clock, trace: Trace, machines: Sequence[Machine]) -> None:
-        self._clock, self._trace, self._machines = clock, trace, machines
+    def __init__(self, cloud: Cloud, trace: Trace, machines: Sequence[Machine]) -> None:
+        clock = self._clock = cloud.clock
+        self._cloud, self._trace, self._machines = cloud, trace, machines
+        self.worst_overrun = 0
         self.over_budget_s = self.without_quorum_s = self.out_s = 0.0
         self._since, self._out, self._over_budget, self._without_quorum = clock.now, 0, False, False
         for machine in machines:
-            machine.on_change = self.update
+            machine.listeners.append(self.update)
 
     def update(self) -> None:
         elapsed_s, self._since = self._clock.now - self._since, self._clock.now
@@ -58,12 +64,23 @@ class _Meter:
         existing = [each for each in self._machines if each.exists]
         self._out = sum(not each.serving for each in existing)
         self._over_budget = self._out > self._trace.budget(len(existing))
+        if self._over_budget:
+            deletions = (
+                case for case in self._cloud.open_cases() if case.event.type == EventType.TERMINATE
+            )
+            exempt = {
+                each for case in deletions for each in case.machines if not self._trace.quorum
+            }
+            out = sum(not each.serving and each not in exempt for each in existing)
+            self.worst_overrun = max(self.worst_overrun, out - self._trace.budget(len(existing)))
         voters = sum(each.power is Power.ON for each in existing)
         self._without_quorum = voters < (self._trace.quorum or 0)
 
 
 def under_forewarn(trace: Trace, seed: str) -> Measures:
     with World(seed, trace.policy, quirks=QUIRKS) as world:
+        if trace.held:
+            Operator(world).hold("*", HOLD_S)
         if trace.outage:
             at_s, duration_s = trace.outage
             world.clock.after(MARGIN_S + at_s, partial(world.control.go_down, duration_s))
@@ -83,7 +100,7 @@ def _play(trace: Trace, cloud: Cloud, run_for: Callable[[float], None]) -> Measu
     machines = [cloud.add(spec) for spec in trace.specs]
     if trace.broken_drain is not None:
         machines[trace.broken_drain].failing_hooks.add("drain")
-    meter = _Meter(cloud.clock, trace, machines)
+    meter = _Meter(cloud, trace, machines)
     for each in trace.announcements:
         cloud.clock.after(MARGIN_S + each.at_s, partial(_announce, cloud, machines, each))
     run_for(2 * MARGIN_S + max(each.at_s for each in trace.announcements))
@@ -98,6 +115,7 @@ def _play(trace: Trace, cloud: Cloud, run_for: Callable[[float], None]) -> Measu
         vms_hit_undrained=sum(case.hit_undrained for case in harmful),
         vms_lost_memory_undrained=sum(case.hit_undrained for case in losing_memory),
         minutes_over_budget=meter.over_budget_s / MINUTE,
+        worst_overrun=meter.worst_overrun,
         minutes_without_quorum=meter.without_quorum_s / MINUTE,
         vm_minutes_out=meter.out_s / MINUTE,
         median_wait_minutes=_median_wait_s(harmful) / MINUTE,

@@ -1,7 +1,7 @@
 """Every strategy on every trace, and the targets that Forewarn is held to."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from random import Random
 from statistics import fmean
@@ -26,6 +26,7 @@ TITLES: Final = {
     "vms_hit_undrained": "VMs hit undrained",
     "vms_lost_memory_undrained": "Of those, lost memory",
     "minutes_over_budget": "Minutes over budget",
+    "worst_overrun": "Worst overrun, VMs",
     "minutes_without_quorum": "Minutes without quorum",
     "vm_minutes_out": "VM-minutes out of service",
     "median_wait_minutes": "Median wait, minutes",
@@ -34,9 +35,10 @@ TITLES: Final = {
 # Trace, measure, the rival that it is set against, and the most that it may be of the rival's.
 _TARGETS: Final = (
     ("Wave", "vms_lost_memory_undrained", DO_NOTHING, 0),
-    ("Wave", "vm_minutes_out", BASELINE, 0.35),
+    ("Wave", "vm_minutes_out", BASELINE, 0.3),
     ("Wave", "minutes_over_budget", BASELINE, 0.05),
     ("Wave", "median_wait_minutes", LAST_MOMENT, 0.2),
+    ("Wave, after_boot", "vm_minutes_out", BASELINE, 0.2),
     ("Quorum of 3", "minutes_without_quorum", DO_NOTHING, 1),
     ("Quorum of 5", "minutes_without_quorum", DO_NOTHING, 1),
 )
@@ -50,6 +52,8 @@ class Result:
     means: dict[str, dict[str, float]]
     # By measure: in how many seeds some other strategy did better than Forewarn.
     seeds_lost: dict[str, int]
+    # The runs, with a hold or without, whose worst overrun was above the last-moment strategy's.
+    overran: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -64,10 +68,19 @@ class Target:
 
 def compare(name: str, seeds: Sequence[int]) -> Result:
     runs: dict[str, list[dict[str, float]]] = {strategy: [] for strategy in STRATEGIES}
+    overran = []
     for seed in seeds:
         trace = TRACES[name][0](Random(f"trace {seed}"))
         for strategy, play in STRATEGIES.items():
             runs[strategy].append(asdict(play(trace, f"{name}, seed {seed}")))
+        held = under_forewarn(replace(trace, held=True), f"{name}, seed {seed}")
+        ours = {
+            f"seed {seed}": runs[FOREWARN][-1]["worst_overrun"],
+            f"seed {seed} with a hold": held.worst_overrun,
+        }
+        overran += [
+            run for run, worst in ours.items() if worst > runs[LAST_MOMENT][-1]["worst_overrun"]
+        ]
     means = {
         strategy: {key: round(fmean(run[key] for run in played), 3) for key in TITLES}
         for strategy, played in runs.items()
@@ -79,7 +92,7 @@ def compare(name: str, seeds: Sequence[int]) -> Result:
         )
         for key in TITLES
     }
-    return Result(name, len(seeds), means, seeds_lost)
+    return Result(name, len(seeds), means, seeds_lost, tuple(overran))
 
 
 def compare_all(first_seed: int) -> Iterator[Result]:

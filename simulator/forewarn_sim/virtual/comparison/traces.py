@@ -6,7 +6,7 @@ from functools import partial
 from random import Random
 from typing import Final
 
-from forewarn_protocol.events import EventType
+from forewarn_protocol.events import EventType, Rejoin
 from forewarn_protocol.sync import GROUP_TAG
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.virtual.clock import DAY, MINUTE
@@ -61,12 +61,18 @@ class Trace:
     # When the control plane goes down, and for how long.
     outage: tuple[float, float] | None = None
     broken_drain: int | None = None
+    rejoin: str = Rejoin.AFTER_EVENT
+    # An ordinary hold is on from start to finish.
+    held: bool = False
 
     @property
     def policy(self) -> str:
-        if self.quorum:
-            return f"[defaults]\nmin_available = {self.quorum}\n"
-        return f'[defaults]\nmax_unavailable = "{self.budget_percent}%"\n'
+        limit = (
+            f"min_available = {self.quorum}"
+            if self.quorum
+            else f'max_unavailable = "{self.budget_percent}%"'
+        )
+        return f'[defaults]\n{limit}\nrejoin = "{self.rejoin}"\n'
 
     def budget(self, vms: int) -> int:
         return vms - self.quorum if self.quorum else max(1, vms * self.budget_percent // 100)
@@ -79,6 +85,10 @@ def needs_drain(kind: str, duration_s: int | None) -> bool:
 def wave(rng: Random) -> Trace:
     specs = _scale_set(rng, WAVE_VMS)
     return Trace(specs=specs, announcements=list(_host_updates(rng)), budget_percent=5)
+
+
+def wave_with_after_boot(rng: Random) -> Trace:
+    return replace(wave(rng), rejoin=Rejoin.AFTER_BOOT)
 
 
 def quorum(rng: Random, size: int) -> Trace:
@@ -115,6 +125,7 @@ def failing_drain(rng: Random) -> Trace:
 # Each with its number of seeds. Quorum is lost by coincidence, so those need the most.
 TRACES: Final[Mapping[str, tuple[Callable[[Random], Trace], int]]] = {
     "Wave": (wave, 10),
+    "Wave, after_boot": (wave_with_after_boot, 10),
     "Quorum of 3": (partial(quorum, size=3), 50),
     "Quorum of 5": (partial(quorum, size=5), 50),
     "Scale-in": (scale_in, 5),
@@ -136,7 +147,11 @@ def _specs(rng: Random, vms: Sequence[Vm]) -> list[Spec]:
 
 
 def _scale_set(rng: Random, size: int) -> list[Spec]:
-    return _specs(rng, [Vm.uniform("web", number, vm_id=new_vm_id(rng)) for number in range(size)])
+    vms = [
+        Vm.uniform("web", n, vm_id=new_vm_id(rng), fault_domain=n % FAULT_DOMAINS)
+        for n in range(size)
+    ]
+    return _specs(rng, vms)
 
 
 def _draw(

@@ -1,0 +1,142 @@
+"""The Budget promise, judged when a VM really drains early, Azure gets an approval, or a patch
+begins, on what the group's other VMs are really doing."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Final
+
+from forewarn_sim.virtual.checker.condition import DEAD, GONE, Leave
+from forewarn_sim.virtual.checker.conduct import Conduct, Shown
+from forewarn_sim.virtual.checker.policy_file import Limits
+
+# The promise allows this long to notice a VM that fails after the event has appeared.
+NOTICED_WITHIN_S: Final = 60
+
+
+@dataclass(frozen=True, kw_only=True)
+class Act:
+    event: Shown
+    named: Sequence[Conduct]
+    # Every VM that the group has had.
+    group: Sequence[Conduct]
+    leave: Leave
+    now: float
+    approving: bool
+
+    @property
+    def is_exempt(self) -> bool:
+        deletion = self.event.type == "Terminate" and self.leave.limits.floor is None
+        return self.leave.forced or deletion
+
+    @property
+    def restarts_the_sick(self) -> bool:
+        event = self.event
+        return not event.is_platform and all(event.id in vm.sick_for for vm in self.named)
+
+    @property
+    def is_our_choice(self) -> bool:
+        return self.event.is_platform or self.event.is_maintenance
+
+
+def past_limits(
+    limits: Limits, group: Sequence[Conduct], out: Collection[Conduct]
+) -> Iterator[str]:
+    """A VM that has gone, or has yet to join, uses none of the budget, and serves nobody."""
+    spent = [vm for vm in out if vm.is_member and vm.condition.trouble != GONE]
+    names = ", ".join(sorted(f"{vm.name} {vm.condition.trouble}".strip() for vm in out))
+    ceiling = limits.ceiling(sum(vm.is_member or vm.condition.trouble != GONE for vm in group))
+    if ceiling is not None and len(spent) > ceiling:
+        yield f"{len(spent)} are out ({names}), and the budget is {ceiling}"
+    if limits.floor is not None and len(group) - len(out) < limits.floor:
+        yield f"{len(group) - len(out)} serve (not {names}), and the floor is {limits.floor}"
+    zones = {vm.zone for vm in spent}
+    if limits.zones is not None and len(zones) > limits.zones:
+        yield f"{len(zones)} zones have VMs out ({names}), and {limits.zones} may"
+
+
+def broken_limits(act: Act) -> Iterator[str]:
+    if act.is_exempt:
+        return
+    peers = [vm for vm in act.group if vm not in act.named and _counts(act, vm)]
+    if act.restarts_the_sick and not any(vm.condition.leave for vm in peers):
+        return
+    out = [*act.named, *peers]
+    yield from past_limits(act.leave.limits, act.group, out)
+    alone = act.leave.may_leave_none or (act.event.is_maintenance and act.named[0].alone)
+    if act.is_our_choice and len(out) == len(act.group) and not alone:
+        yield "no member serves, with no window open and no consent"
+
+
+def broken_preferences(act: Act) -> Iterator[str]:
+    """One zone at a time, and the built-in 20% beside another limit."""
+    leave = act.leave
+    if act.is_exempt or act.restarts_the_sick or leave.under_pressure:
+        return
+    turns = [
+        vm
+        for vm in act.group
+        if vm not in act.named
+        and vm.condition.turn_of in vm.own.keys() - {act.event.id}
+        and not vm.failing
+        if vm.condition.leave and not vm.condition.leave.under_pressure
+        if vm.condition.leave.limits == leave.limits and not vm.drain_failed_at
+        if vm.is_member and vm.condition.trouble != GONE
+    ]
+    names = ", ".join(vm.name for vm in turns)
+    going = [vm for vm in act.group if vm.name.lower() in act.event.vms and vm.is_member]
+    zones = {vm.zone for vm in going}
+    preferred = leave.limits.preferred(
+        sum(vm.condition.trouble != GONE or vm.is_member for vm in act.group)
+    )
+    # An event too large ever to fit them is judged on the limits alone.
+    if (
+        not turns
+        or len(zones) != 1
+        or len(going) > (preferred or len(going))
+        or act.event.type == "Terminate"
+    ):
+        return
+    if act.is_our_choice and zones.isdisjoint(vm.zone for vm in turns):
+        yield f"another zone is taking its turn ({names})"
+    if preferred is not None and preferred < len({*going, *turns}):
+        yield f"that is over 20% of the group (with {names}), and no limit was at risk"
+
+
+def is_under_pressure(limits: Limits, group: Sequence[Conduct], read_at: float) -> bool:
+    """Whether a limit would break if all that is, or seems, at risk were out at once."""
+    at_risk = [
+        vm
+        for vm in group
+        if vm.own or vm.maintenance or vm.condition.trouble or vm.seems_unwell(read_at)
+    ]
+    return any(past_limits(limits, group, at_risk))
+
+
+def _counts(act: Act, peer: Conduct) -> bool:
+    condition, read_at = peer.condition, act.leave.read_at
+    if not condition.trouble or _waits_its_forced_turn(act, peer):
+        return False
+    if condition.leave and (
+        condition.leave.read_at <= read_at or condition.leave.limits == act.leave.limits
+    ):
+        return True
+    # A leave is never taken back, so what befalls a peer after the reading is nobody's fault.
+    appeared_at = min(vm.appeared_at.get(act.event.id, read_at) for vm in act.named)
+    return (
+        condition.dead_since <= min(appeared_at, read_at)
+        or condition.out_since <= read_at - NOTICED_WITHIN_S
+        or condition.drain_told_at <= read_at
+    )
+
+
+def _waits_its_forced_turn(act: Act, peer: Conduct) -> bool:
+    """VMs that their deadline has drained are out anyway. They must still reboot in turns."""
+    event = act.event
+    if not (act.approving and any(vm.is_due(event, act.now) for vm in act.named)):
+        return False
+    if peer.condition.trouble in (DEAD, GONE) and peer.condition.dead_since <= act.leave.read_at:
+        return False
+    return any(
+        each.id in peer.booted_by or (peer.is_due(each, act.now) and each.id not in peer.released)
+        for each in peer.own.values()
+    )

@@ -1,0 +1,202 @@
+"""Each story passes on the shipped code, and fails with the rule of 0.1.0 patched back in."""
+
+import inspect
+from functools import partial
+
+import pytest
+
+from forewarn_agent.lifecycle import drains, journal, neighbours, recovery
+from forewarn_agent.lifecycle.context import Context
+from forewarn_contract.policy.document import GroupPolicy
+from forewarn_contract.reasons import Reason
+from forewarn_control.core import approval, budget, claims, decide, forecast, overrides, reports
+from forewarn_control.core.budget import Budget
+from forewarn_control.core.draft import Draft
+from forewarn_control.core.membership import Silence
+from forewarn_control.core.roll_call import RollCall
+from forewarn_control.core.state import GroupState, Member
+from forewarn_control.services import sync
+from forewarn_protocol.sync import AgentFacts
+from forewarn_sim.virtual.checker import Promise
+from tests.simulation import stories
+
+
+def trusts_an_old_heartbeat(patch):
+    patch(RollCall, "unheard", lambda *_: ())
+    patch(Silence, "is_late", lambda *_: False)
+
+
+def patches_as_soon_as_it_has_drained(patch):
+    patch(approval, "blockers", lambda *_: iter(()))
+
+
+def keeps_a_hold_whatever_breaks(patch):
+    patch(forecast, "latest_starts", lambda *_: {})
+
+
+def alerts_only_once_a_drain_is_forced(patch):
+    real = decide.update_alerts
+
+    def update(outlook):
+        if outlook.budget.struck:
+            real(outlook)
+
+    patch(decide, "update_alerts", update)
+
+
+def runs_ready_only_after_a_drain(patch):
+    real = recovery.on_boot
+
+    def on_boot(saved):
+        real(saved)
+        saved.ready = True
+
+    patch(recovery, "on_boot", on_boot)
+
+
+def believes_an_agent_that_has_lost_its_state(patch):
+    patch(drains, "assume_drained", lambda *_: None)
+    for module in (reports, sync):
+        patch(module, "has_lost_its_drain", lambda *_: False)
+
+
+def takes_every_drain_to_undo_itself(patch):
+    patch(AgentFacts, "drain_is_one_way", property(lambda _: False))
+
+
+def lets_a_floor_turn_the_ceiling_off(patch):
+    patch(GroupPolicy, "most_unavailable", lambda *_: None)
+    patch(GroupPolicy, "preferred_unavailable", lambda *_: None)
+
+
+def knows_no_zones(patch):
+    real = budget.limits_of
+    patch(budget, "limits_of", lambda *a: [x for x in real(*a) if x.reason != Reason.ZONES_FULL])
+    patch(claims, "ONE_ZONE", claims.ONE_ZONE._replace(excess=lambda _: 0))
+    patch(claims, "usual_share", lambda *_: ())
+
+
+def drains_first_and_then_waits_for_heartbeats(patch):
+    real = RollCall.unheard
+    patch(RollCall, "unheard", lambda self, event: real(self, event) if event.admission else ())
+    patch(RollCall, "is_on", lambda *_: False)
+
+
+def counts_only_those_that_have_moved(patch):
+    patch(GroupState, "counts_on", lambda *_: [])
+
+
+def takes_a_stuck_vm_to_be_on_its_way_back(patch):
+    patch(Budget, "is_sick", lambda *_: False)
+    patch(Member, "is_unfit", property(lambda _: False))
+    patch(Budget, "back_at", lambda *_: 0)
+
+
+def lets_the_only_member_go(patch):
+    patch(claims, "LEAVE_ONE", claims.LEAVE_ONE._replace(excess=lambda _: 0))
+
+
+def trusts_the_later_clock(patch):
+    patch(Context, "deadline_time", property(lambda self: max(self.now.wall, self.fleet_time)))
+
+
+def dates_steps_by_the_vms_clock(patch):
+    patch(journal, "timed", lambda context: context.saved.journal)
+
+
+def learns_nothing_from_slow_drains(patch):
+    patch(budget, "recent_drain_s", lambda _: 0)
+
+
+def leaves_forced_vms_to_their_deadline(patch):
+    patch(Draft, "awaits_deadline", lambda *_: False)
+
+
+def names_only_peers_that_have_reported_a_drain(patch):
+    patch(neighbours, "unavailable", lambda context, _: context.saved.unavailable)
+    patch(decide, "UNAVAILABLE_NAMES_KEPT", 0)
+
+
+def forgets_any_vm(patch):
+    real = overrides.forget
+    patch(overrides, "forget", lambda draft, force, **rest: real(draft, force=True, **rest))
+
+
+# The old rule, and the promise that it breaks. With none, only the story's result is wrong.
+OLD_RULES = {
+    stories.a_peer_has_just_lost_power: (trusts_an_old_heartbeat, Promise.BUDGET),
+    stories.a_peer_falls_sick_during_the_drain_for_a_patch: (
+        patches_as_soon_as_it_has_drained,
+        Promise.BUDGET,
+    ),
+    stories.a_hold_would_break_the_quorum: (keeps_a_hold_whatever_breaks, None),
+    stories.a_strict_hold_will_break_the_quorum: (
+        alerts_only_once_a_drain_is_forced,
+        Promise.WARNING,
+    ),
+    stories.a_peer_boots_out_of_sync: (runs_ready_only_after_a_drain, Promise.RECOVERY),
+    stories.a_reimage_wipes_the_state_in_mid_event: (
+        believes_an_agent_that_has_lost_its_state,
+        Promise.BUDGET,
+    ),
+    stories.a_restore_rolls_the_state_back_in_mid_event: (
+        believes_an_agent_that_has_lost_its_state,
+        Promise.BUDGET,
+    ),
+    stories.disks_are_copied_while_drained_and_while_serving: (
+        believes_an_agent_that_has_lost_its_state,
+        Promise.RECOVERY,
+    ),
+    stories.freezes_come_and_nothing_would_undo_the_drain: (
+        takes_every_drain_to_undo_itself,
+        Promise.RECOVERY,
+    ),
+    stories.a_reboot_is_cancelled_and_nothing_undoes_the_drain: (
+        takes_every_drain_to_undo_itself,
+        Promise.WARNING,
+    ),
+    stories.the_defaults_and_a_rule_each_write_a_limit: (
+        lets_a_floor_turn_the_ceiling_off,
+        Promise.BUDGET,
+    ),
+    stories.two_zones_get_reboots: (knows_no_zones, Promise.POLICY),
+    stories.a_whole_zone_may_go_but_no_more: (knows_no_zones, Promise.BUDGET),
+    stories.a_floor_has_slow_heartbeats: (drains_first_and_then_waits_for_heartbeats, None),
+    stories.a_set_is_retagged_while_one_vm_is_drained: (
+        counts_only_those_that_have_moved,
+        Promise.BUDGET,
+    ),
+    stories.a_vm_that_cannot_recover_is_repaired: (takes_a_stuck_vm_to_be_on_its_way_back, None),
+    stories.untagged_vms_are_all_patched: (lets_the_only_member_go, Promise.BUDGET),
+    stories.every_clock_is_an_hour_fast: (trusts_the_later_clock, Promise.BUDGET),
+    stories.a_vm_boots_with_a_slow_clock: (dates_steps_by_the_vms_clock, None),
+    stories.drains_take_longer_than_the_lead: (learns_nothing_from_slow_drains, None),
+    stories.the_lead_is_as_long_as_the_notice: (leaves_forced_vms_to_their_deadline, None),
+    stories.two_vms_are_forced_in_the_same_second: (
+        names_only_peers_that_have_reported_a_drain,
+        None,
+    ),
+    stories.a_stuck_vm_is_forgotten: (forgets_any_vm, Promise.WARNING),
+}
+STORIES = [
+    story
+    for name, story in inspect.getmembers(stories, inspect.isfunction)
+    if story.__module__ == stories.__name__ and not name.startswith("_")
+]
+for_each = partial(pytest.mark.parametrize, "story", ids=lambda story: story.__name__)
+
+
+@for_each(argvalues=STORIES)
+def test_the_result_is_right_and_every_promise_kept_when(story, tell):
+    assert tell(story) is None
+
+
+@for_each(argvalues=OLD_RULES)
+def test_the_old_rule_is_caught_when(story, tell, monkeypatch):
+    plant, promise = OLD_RULES[story]
+    plant(monkeypatch.setattr)
+
+    failure = tell(story)
+
+    assert failure
+    assert getattr(failure, "promise", None) is promise, failure
