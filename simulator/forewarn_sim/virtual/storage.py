@@ -54,7 +54,7 @@ class FaultyStore:
     def query(self, table: Table, partitions: Span, keys: Span = EVERYTHING) -> Iterator[Row]:
         self._travel()
         if table is Table.LIVE and partitions.first and partitions.first == partitions.last:
-            self._checker.scanned(self._reading, partitions.first)
+            self._checker.commits.scanned(self._reading, partitions.first)
         return iter(list(self._inner.query(table, partitions, keys)))
 
     def transact(self, table: Table, partition: str, writes: Sequence[Write]) -> dict[str, str]:
@@ -64,7 +64,7 @@ class FaultyStore:
         etags = self._inner.transact(table, partition, writes)
         if table is Table.LIVE:
             rows = {each.key: each.data if isinstance(each, Put) else None for each in writes}
-            self._checker.committed(self._reading, partition, rows)
+            self._checker.commits.committed(self._reading, partition, rows)
             if any(key.startswith(EVENT.prefix) for key in rows):
                 for group, finding in self._moves.illegal_in(partition):
                     self._checker.broken(Promise.RECORD, group, [finding], "Illegal move: ")

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Final
 
 from forewarn_sim.virtual.checker.condition import DEAD, GONE, Leave
-from forewarn_sim.virtual.checker.conduct import Conduct, Shown
+from forewarn_sim.virtual.checker.conduct import Conduct
 from forewarn_sim.virtual.checker.policy_file import Limits
+from forewarn_sim.virtual.checker.shown import Shown
 
 # The promise allows this long to notice a VM that fails after the event has appeared.
 NOTICED_WITHIN_S: Final = 60

@@ -3,11 +3,11 @@
 from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from email.utils import parsedate_to_datetime
 from typing import Any, Final, NamedTuple
 
 from forewarn_protocol.sync import JournalEntry, Mark, SyncAnswer, SyncRequest
 from forewarn_sim.virtual.checker.condition import NEVER, Condition
+from forewarn_sim.virtual.checker.shown import Shown, shown_in
 
 LOSES_MEMORY: Final = ("Reboot", "Redeploy", "Terminate", "Preempt")
 ENDS_VM: Final = ("Terminate", "Preempt")
@@ -19,33 +19,6 @@ CLOCK_TOLERANCE_S: Final = 1.1
 # A hair under 20 s, since the agent's timers may fire that early.
 CALL_TIMEOUT_S: Final = 19.999
 
-# An event's type, and its VMs in lower case and in order.
-Terms = tuple[str, tuple[str, ...]]
-
-
-class Shown(NamedTuple):
-    """An event as a poll showed it."""
-
-    id: str
-    type: str
-    vms: tuple[str, ...]
-    # None: it has started.
-    not_before: float | None
-    duration_s: int
-    source: str
-
-    @property
-    def terms(self) -> Terms:
-        return self.type, self.vms
-
-    @property
-    def is_maintenance(self) -> bool:
-        return self.type == "Maintenance"
-
-    @property
-    def is_platform(self) -> bool:
-        return self.source == "Platform" and self.type != "Terminate"
-
 
 class Step(NamedTuple):
     """What a journal entry and its history record have in common."""
@@ -54,18 +27,6 @@ class Step(NamedTuple):
     reason: str
     event_id: str
     message: str
-
-
-def _shown(entry: dict[str, Any]) -> Shown:
-    started = entry["EventStatus"] == "Started"
-    return Shown(
-        id=entry["EventId"],
-        type=entry["EventType"],
-        vms=tuple(sorted(name.lower() for name in entry["Resources"])),
-        not_before=None if started else parsedate_to_datetime(entry["NotBefore"]).timestamp(),
-        duration_s=entry["DurationInSeconds"],
-        source=entry["EventSource"],
-    )
 
 
 @dataclass(kw_only=True, eq=False)
@@ -238,7 +199,7 @@ class Conduct:
         self.run_epoch = None
 
     def polled(self, document: dict[str, Any], now: float) -> None:
-        self.feed = {event.id: event for event in map(_shown, document["Events"])}
+        self.feed = {event.id: event for event in map(shown_in, document["Events"])}
         own = {key: each for key, each in self.feed.items() if self.name.lower() in each.vms}
         for key, event in own.items():
             before = self.own.get(key)

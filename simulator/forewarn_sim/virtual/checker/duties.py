@@ -9,9 +9,9 @@ from forewarn_sim.virtual.checker.conduct import (
     ENDING_GRACE_S,
     LOSES_MEMORY,
     Conduct,
-    Shown,
 )
 from forewarn_sim.virtual.checker.rows import Ledger, terms_of
+from forewarn_sim.virtual.checker.shown import Shown
 
 # A new run of the agent may wait for its first poll.
 FIRST_POLL_S: Final = 2.1

@@ -8,7 +8,8 @@ from functools import lru_cache
 from typing import Any, Final
 
 from forewarn_sim.virtual.checker.condition import Leave
-from forewarn_sim.virtual.checker.conduct import Step, Terms
+from forewarn_sim.virtual.checker.conduct import Step
+from forewarn_sim.virtual.checker.shown import Terms
 
 HEAD: Final = "a|"
 ALERTS: Final = "b|"

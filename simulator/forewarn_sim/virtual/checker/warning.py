@@ -5,9 +5,10 @@ from typing import Final
 
 from forewarn_sim.virtual.checker.budget import NOTICED_WITHIN_S, past_limits
 from forewarn_sim.virtual.checker.condition import GONE, NEVER
-from forewarn_sim.virtual.checker.conduct import Conduct, Shown
+from forewarn_sim.virtual.checker.conduct import Conduct
 from forewarn_sim.virtual.checker.policy_file import Limits
 from forewarn_sim.virtual.checker.rows import Json
+from forewarn_sim.virtual.checker.shown import Shown
 
 # The slowest alert takes three heartbeats, or a quarter of an hour.
 STAYS_OUT_S: Final = 20 * 60
