@@ -204,7 +204,7 @@ def test_a_host_failure_with_no_notice_is_recorded_and_needs_no_drain_after_the_
 
 def test_nothing_depends_on_what_azure_leaves_undocumented(open_site):
     site = open_site(quirks=OTHER_ANSWERS)
-    first, second, _ = site.boot(3, "two")
+    first, second, _ = site.boot(3, "unshared")
     site.see_through(site.schedule("Reboot", first, second), first, second)
     site.schedule("Terminate", first)
     eventually(lambda: first.power is Power.ENDED, "it is deleted")

@@ -30,6 +30,7 @@ max_unavailable = 2
 [[groups]]
 match = "*/quorum"
 min_available = 2
+max_unavailable = 3
 heartbeat_s = 1
 
 [[groups]]
@@ -37,7 +38,12 @@ match = "*/released"
 max_unavailable = 2
 heartbeat_s = 1
 
-# Own maintenance is in no feed, so peers answer its roll call only at their next heartbeat.
+# Peers that see no event answer its roll call only at their next heartbeat.
+[[groups]]
+match = "*/unshared"
+max_unavailable = 2
+heartbeat_s = 1
+
 [[groups]]
 match = "*/patched"
 heartbeat_s = 1
