@@ -66,6 +66,8 @@ def install(unpacked: Path, config: Files) -> None:
     if agent(unpacked / "lib", "check", "--offline").returncode:
         replace_config(config, before)
         record(before)
+        if sys.platform == "win32" and ours is None:
+            remove_service(unpacked)
         if not PROGRAM.exists():
             RECORD.unlink()
         raise fail(BAD_CONFIG, "The new config fails its check. The old one is back.")
@@ -81,11 +83,6 @@ def remove(unpacked: Path) -> None:
         retire()
     remove_service(unpacked)
     replace_config(ours, {})
-    if sys.platform == "win32":
-        # Its installer writes this one if there is none.
-        main = CONFIG / "agent.toml"
-        if main.exists() and main.read_bytes() == (unpacked / "agent.toml").read_bytes():
-            main.unlink()
     RECORD.unlink()
 
 

@@ -14,6 +14,7 @@ from forewarn_cli.commands.history import explain, history
 from forewarn_cli.commands.overrides import approve, forget, hold, release
 from forewarn_cli.commands.status import status
 from forewarn_cli.dashboard import dashboard
+from forewarn_cli.estate.commands import drill, enroll, unenroll
 from forewarn_cli.failures import reported
 from forewarn_cli.local.demo import demo
 from forewarn_cli.local.serve import serve
@@ -67,6 +68,7 @@ def _group(summary: str, *commands: Command) -> typer.Typer:
 
 
 PANELS: Final[Mapping[str, Mapping[str, Command | typer.Typer]]] = {
+    "Protect VMs that already run": {"enroll": enroll, "drill": drill, "unenroll": unenroll},
     "See what is happening": {
         "status": status,
         "explain": explain,

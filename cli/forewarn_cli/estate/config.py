@@ -16,6 +16,7 @@ from forewarn_cli.local.agent_config import check_agent_config
 MAX_FOLDER_BYTES: Final = 50 * 2**20
 MAX_FILES: Final = 1000
 MAIN_FILE: Final = "agent.toml"
+WEB_PROBE_PORT: Final = 8099
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +39,15 @@ class AgentConfig:
         lines += [f"{key} = {json.dumps(value)}" for key, value in values.items() if value]
         if self.driver:
             lines += ["", "[workload]", f"driver = {json.dumps(self.driver)}"]
+        # This driver takes a VM out of its load balancer, and so needs a way to.
+        if self.driver == "web" and not self.value("traffic"):
+            lines += ["", "[traffic]", f"probe_port = {WEB_PROBE_PORT}"]
         return "\n".join(lines) + "\n"
+
+    @property
+    def probe_port(self) -> Any:
+        ours = tomllib.loads(self.drop_in("")).get("traffic", {})
+        return ours.get("probe_port") or self.value("traffic", "probe_port")
 
     def check(self) -> None:
         """What is wrong on any OS."""

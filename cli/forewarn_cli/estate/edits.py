@@ -68,7 +68,9 @@ def patch_for(resource: Resource, goal: Goal) -> Patch:
 
 
 def _application(resource: Resource, goal: Goal, patch: Patch) -> dict[str, Any]:
-    if goal.version is None or goal.version.lower() == resource.version.lower():
+    # Azure keeps a change that it failed to carry out, so the VM may have what it no longer names.
+    lingers = not goal.version and resource.last_failure and resource.installed
+    if goal.version is None or (goal.version.lower() == resource.version.lower() and not lingers):
         return {}
     entries = [each for each in resource.applications if not is_our_application(each)]
     if goal.version:

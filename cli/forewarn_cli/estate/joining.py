@@ -102,12 +102,15 @@ def _version(estate: Estate, os: str, digest: str) -> str:
 
 
 def _failed_versions(estate: Estate) -> set[str]:
-    return {
-        (target.owner if target.uniform else vm).version.lower()
-        for target in estate.targets
-        for vm in target.vms
-        if vm.installed and vm.installed.failure and not vm.behind
-    }
+    failed = set()
+    for target in estate.targets:
+        left = estate.left_alone(target)
+        for vm in target.vms:
+            version = (target.owner if target.uniform else vm).version
+            never_ran = vm.last_failure and not at_version(vm, version)
+            if (never_ran or (vm.installed and vm.installed.failure)) and vm not in left:
+                failed.add(version.lower())
+    return failed
 
 
 def _notices(wish: Wish, target: Target, resource: Resource) -> dict[str, int]:
@@ -131,7 +134,7 @@ def _sort_vms(estate: Estate, work: Work) -> None:
     for vm in work.target.vms:
         wanted = version_for(work, vm)
         holder = work.target.owner if work.target.uniform else vm
-        has_it = holder.version.lower() == wanted.lower() and not vm.behind
+        has_it = holder.version.lower() == wanted.lower() and not (vm.behind or vm.last_failure)
         if vm in left and not (has_it or at_version(vm, wanted)):
             work.left[left[vm]].append(vm)
         elif vm.running:
@@ -169,11 +172,8 @@ def _refusals(estate: Estate, wish: Wish, target: Target) -> Iterator[str]:
             f"An agent that enroll did not install already runs on {listed(baked)}. "
             "Upgrade it as you installed it, or uninstall it first."
         )
-    config = wish.config
-    if config.driver or config.value("workload"):
-        return
     for port in {estate.probed_agent_port(vm) for vm in target.vms} - {None}:
-        if port != config.value("traffic", "probe_port"):
+        if port != wish.config.probe_port:
             yield (
                 f"The agents of {target.name} answer a traffic probe on port {port}, and this "
                 "config would not, so all traffic would stop. Give the --driver or --config that "
@@ -190,10 +190,13 @@ def _notes(wish: Wish, plan: Plan) -> Iterator[str]:
     if config.observe or config.value("observe"):
         yield "An observing agent approves nothing, so each restart will wait its full notice."
     else:
-        yield (
-            "A load balancer learns of a drain only from its probe. Point that at the agent's "
-            "probe_port, or at a page that reads its flag_file. `forewarn doctor` checks this."
-        )
+        if config.probe_port or config.value("traffic"):
+            page = f"/healthz on port {config.probe_port}"
+            yield (
+                "A load balancer learns of a drain only from its probe. Once the agents report, "
+                f"point that at {page if config.probe_port else 'a page that reads flag_file'}. "
+                "`forewarn doctor` checks it."
+            )
         yield "From now on, a restart that you ask Azure for waits until Forewarn approves it."
     for work in plan.work:
         owner = work.target.owner

@@ -56,6 +56,7 @@ class Contents:
             "__main__.py": packaging / "enrolment.py",
             "lib/__main__.py": packaging / "__main__.py",
             "agent.toml": packaging / "agent.toml",
+            "config/agent.toml": packaging / "agent.toml",
             **{Path(name).name: packaging / name for name in _PACKAGING[os]},
         }
         for folder in map(_folder_of, LIBRARIES):

@@ -121,9 +121,18 @@ class Resource:
         return str(self.setting("vmId") or "").lower()
 
     @property
+    def _codes(self) -> list[str]:
+        return [each.get("code", "") for each in self.setting("instanceView", "statuses") or ()]
+
+    @property
     def running(self) -> bool:
-        statuses = self.setting("instanceView", "statuses") or ()
-        return any(each.get("code") == "PowerState/running" for each in statuses)
+        return "PowerState/running" in self._codes
+
+    @property
+    def last_failure(self) -> str:
+        """Azure's code, if its last change to the VM failed."""
+        failed = (each for each in self._codes if each.startswith("ProvisioningState/failed"))
+        return last_part(next(failed, ""))
 
     @property
     def behind(self) -> bool:

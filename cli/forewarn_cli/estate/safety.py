@@ -80,6 +80,8 @@ def why_left_alone(target: Target, vm: Resource, rollout: Rollout) -> str:
         return "not running"
     if vm.setting("osProfile", "allowExtensionOperations") is False:
         return "closed to extensions, which VM Applications need"
+    if vm.last_failure and not vm.last_failure.startswith("VMExtension"):
+        return f"failed its last change ({vm.last_failure}), and a write would try that again"
     if not target.uniform:
         return ""
     if vm.setting("protectionPolicy", "protectFromScaleSetActions"):

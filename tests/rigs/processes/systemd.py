@@ -6,7 +6,6 @@ Fakes started inside `with Guest(...)` share the guest's loopback. Nothing else 
 import ctypes
 import fcntl
 import os
-import shutil
 import subprocess
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -57,9 +56,7 @@ class Guest(ExitStack):
         with ExitStack() as steps:
             # With no systemd on the host, guests would share their cgroups.
             fcntl.flock(steps.enter_context(base.with_name("running").open("w")), fcntl.LOCK_EX)
-            self._directory.mkdir(parents=True, exist_ok=True)
-            steps.callback(shutil.rmtree, self.root, ignore_errors=True)
-            tools.run("cp", "--archive", "--reflink=auto", base, self.root)
+            self._mount_disk(base, steps)
             home = steps.enter_context(Path("/proc/thread-self/ns/net").open())
             _libc("unshare", CLONE_NEWNET)
             steps.callback(_libc, "setns", home.fileno(), CLONE_NEWNET)
@@ -127,6 +124,19 @@ class Guest(ExitStack):
                 for folder, _, _ in os.walk(Path("/sys/fs/cgroup", hierarchy, name), topdown=False):
                     with suppress(OSError):
                         Path(folder).rmdir()
+
+    def _mount_disk(self, base, steps):
+        """Its changes are in memory, since a container's own disk may not take an overlay."""
+        changes = self._directory / "changes"
+        for folder in (self.root, changes):
+            folder.mkdir(parents=True)
+        tools.run("mount", "-t", "tmpfs", "tmpfs", changes)
+        steps.callback(tools.run, "umount", "--lazy", changes)
+        for name in ("upper", "work"):
+            (changes / name).mkdir()
+        layers = f"lowerdir={base},upperdir={changes}/upper,workdir={changes}/work"
+        tools.run("mount", "-t", "overlay", "-o", layers, "overlay", self.root)
+        steps.callback(tools.run, "umount", "--lazy", self.root)
 
     def _init(self):
         with suppress(psutil.NoSuchProcess):

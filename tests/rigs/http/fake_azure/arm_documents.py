@@ -186,7 +186,8 @@ def _providers(resource: Resource) -> str:
 
 
 def _vm_basics(vm: Vm, *, view: bool) -> Document:
-    statuses = [{"code": "ProvisioningState/succeeded"}, {"code": f"PowerState/{vm.power}"}]
+    outcome = f"failed/{vm.failure}" if vm.failure else "succeeded"
+    statuses = [{"code": f"ProvisioningState/{outcome}"}, {"code": f"PowerState/{vm.power}"}]
     return _present(
         vmId=vm.vm_id,
         storageProfile={

@@ -120,6 +120,8 @@ class Vm(Machine):
     notices: dict[str, Any] | None = None
     # By the name of each application that has run there: its version and its result.
     installed: dict[str, tuple[str, str]] = field(default_factory=dict)
+    # Why Azure's last change to it failed. Its model has that change all the same.
+    failure: str = ""
     # Restarts and reimages that calls to ARM have caused.
     restarts: int = 0
 

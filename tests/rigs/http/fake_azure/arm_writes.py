@@ -58,7 +58,13 @@ class Writes:
         if "scheduledEventsProfile" in profile:
             vm.notices = _enabled(profile["scheduledEventsProfile"])
         document = documents.vm_document(vm, self._arm.unconfirmed, view=False)
-        return self._arm.jobs.start(target, request, lambda: self.provision(vm), 200, document)
+
+        def fail():
+            vm.failure = "VMExtensionProvisioningTimeout"
+
+        return self._arm.jobs.start(
+            target, request, lambda: self.provision(vm), 200, document, fail
+        )
 
     def patch_scale_set(self, target, request):
         scale_set = self._arm._find(ScaleSet, target.resource)
@@ -110,6 +116,9 @@ class Writes:
 
     def provision(self, vm):
         """Do what the VM's extension does. It never runs one version's command twice."""
+        # What failed before, such as a change of size, is tried again.
+        vm.restarts += bool(vm.failure) and not vm.failure.startswith("VMExtension")
+        vm.failure = ""
         galleries, ran = self._arm.galleries, self._ran.setdefault(vm, {})
         named = (each["packageReferenceId"].lower() for each in vm.applications)
         wanted = {each.split("/")[-3]: each for each in named if each in galleries.documents}
