@@ -115,3 +115,11 @@ def test_json_reports_a_restart_that_gave_no_notice(estate):
     report = estate.cli.json("drill", "web", "--yes", "--wait", "0s", code=1)
     assert (report["ok"], [each["step"] for each in report["steps"]]) == (False, ["notice"])
     assert (report["azure"]["event"], report["azure"]["after_s"]["seen"]) == (None, None)
+
+
+@pytest.mark.parametrize(("probed_port", "warnings"), [(8099, 0), (80, 1)])
+def test_it_warns_of_a_probe_that_will_not_see_the_drain(estate, probed_port, warnings):
+    balancer = estate.arm.add_load_balancer("prod", "front", probe_port=probed_port)
+    estate.start_agent(estate.arm.add_vm("prod", "web", load_balancer=balancer), probe_port=8099)
+    report = estate.cli.json("drill", "web", "--yes", "--wait", "0s", code=1)
+    assert ["load balancer front" in each for each in report["warnings"]] == [True] * warnings

@@ -204,6 +204,8 @@ def test_bad_targets_and_options_name_their_remedy(estate, tmp_path):
         (["prod/web", "--config", tmp_path], 2, "a folder with agent.toml"),
         (["prod/web", "--observe", "--group", "a*"], 2, "--group takes"),
         (["prod/web", "--observe", "--wait", "soon"], 2, "--wait"),
+        (["prod/web", "--driver", "wbe"], 2, "patroni"),
+        (["prod/web", "--driver", "systemd"], 2, "the systemd driver needs units"),
         (["../web", "--observe"], 2, "is not NAME"),
         (["web", "--observe"], 2, "ambiguous"),
         ([member.name, "--observe"], 2, "is in the set prod/web"),

@@ -130,10 +130,10 @@ def test_a_config_that_fails_its_health_check_reaches_one_vm(estate, flexible):
     assert len(estate.commands) == 1
 
 
-def test_the_agent_is_not_taken_from_under_a_probe_or_a_drain(estate, config):
+def test_the_agent_is_not_taken_from_under_a_probe_or_a_drain(estate):
     balancer = estate.arm.add_load_balancer("prod", "front", probe_port=8099)
     _, vms = estate.scale_set(2, load_balancer=balancer)
-    estate.enroll(*config("[traffic]\nprobe_port = 8099"))
+    assert "/healthz on port 8099" in estate.enroll("web", "--driver", "web").stdout
     writes = estate.writes
     assert "all traffic would stop" in estate.unenroll(code=1).stderr
     assert "all traffic would stop" in estate.enroll(code=1).stderr

@@ -1,5 +1,6 @@
 """What the package holds, and its installer's steps on Windows, where PowerShell is a stand-in."""
 
+import json
 import runpy
 import shutil
 import sys
@@ -11,7 +12,10 @@ from types import SimpleNamespace
 import pytest
 
 from forewarn_cli.estate.config import AgentConfig
+from forewarn_cli.estate.edits import GROUP, OS_IMAGE, TERMINATE, added
 from forewarn_cli.estate.package import LIBRARIES, Contents, File, explain_failure
+from forewarn_cli.estate.resources import Resource
+from forewarn_cli.estate.safety import Rollout
 
 ROOT = Path(__file__).parents[2]
 
@@ -76,3 +80,14 @@ def test_on_windows_the_folder_is_locked_before_any_config_is_written(tmp_path, 
     assert (steps, (config / "agent.toml").read_text()) == ([], "first")
     run("remove", "first")
     assert (list(program.parent.iterdir()), list(config.rglob("*.toml"))) == ([], [])
+
+
+def test_what_the_first_enrolments_stored_opens(tmp_path):
+    sample = json.loads((ROOT / "tests/formats/enrolment-1.json").read_text())
+    tagged = Resource({"tags": {"forewarn-enrolled": sample["tag"]}})
+    assert added(tagged) == {GROUP, OS_IMAGE, TERMINATE}
+    assert json.loads(Rollout.decode(json.dumps(sample["rollout"])).encode()) == sample["rollout"]
+    recorded = runpy.run_path(str(ROOT / "agent/packaging/enrolment.py"))["recorded"]
+    recorded.__globals__["RECORD"] = record = tmp_path / "record"
+    record.write_text(json.dumps(sample["installed"]))
+    assert recorded() == sample["installed"]["files"]

@@ -74,7 +74,6 @@ def enroll(
         observe=observe,
         files=read_folder(config) if config else {},
     )
-    agent.check()
     enrolment = Enrolment(Arm(targets, subscription, arm_url), control, targets, wait_s)
     enrolment.enroll(agent, group, publish_only=publish_only, only_plan=only_plan, yes=yes)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final
 
-from forewarn_cli.estate.package import File
+from forewarn_cli.estate.package import DROP_IN, File
 from forewarn_cli.failures import UsageError, cause_of
 from forewarn_cli.local.agent_config import check_agent_config
 
@@ -49,17 +50,12 @@ class AgentConfig:
         ours = tomllib.loads(self.drop_in("")).get("traffic", {})
         return ours.get("probe_port") or self.value("traffic", "probe_port")
 
-    def check(self) -> None:
-        """What is wrong on any OS."""
-        check_agent_config(self.drop_in(""), "The command line")
-        self.value()
-
     def files_for(self, os_name: str) -> dict[str, File]:
         """Checked as far as this machine can. The VM checks them again before it uses them."""
         # The agent judges a path by the OS that it runs on.
-        if (os_name == "Windows") == (os.name == "nt"):
-            for name, text in self._layers():
-                check_agent_config(text, name)
+        is_alike = (os_name == "Windows") == (os.name == "nt")
+        if is_alike or (os_name == "Windows" and not self.files):
+            check_agent_config({**dict(self._layers()), DROP_IN: self.drop_in("")})
         if os_name == "Windows":
             return dict(self.files)
         return {name: _runnable_on_linux(file) for name, file in self.files.items()}
@@ -78,7 +74,7 @@ class AgentConfig:
         return found
 
     def _layers(self) -> Iterator[tuple[str, str]]:
-        drop_ins = (n for n in self.files if n.startswith("agent.d/") and n.endswith(".toml"))
+        drop_ins = (n for n in self.files if re.fullmatch(r"agent\.d/[^/]+\.(?i:toml)", n))
         for name in [MAIN_FILE, *sorted(drop_ins)] if self.files else []:
             try:
                 yield name, self.files[name].content.decode("utf-8-sig")

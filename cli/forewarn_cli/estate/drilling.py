@@ -12,10 +12,12 @@ from forewarn_cli.estate.asking import ask
 from forewarn_cli.estate.drill_steps import STEPS, Outcome, Seen, outcomes
 from forewarn_cli.estate.reports import Members, members_of, why_not_in
 from forewarn_cli.estate.resources import Resource, Target
+from forewarn_cli.estate.routes import routes_to
 from forewarn_cli.failures import Failure, UsageError
 from forewarn_cli.output import one_line, print_json, stderr, styled
 from forewarn_cli.scaleset.account import explained
-from forewarn_cli.screens.screen import BAD, GOOD, Screen
+from forewarn_cli.scaleset.probe_checks import blindness
+from forewarn_cli.screens.screen import BAD, GOOD, WARN, Screen
 from forewarn_cli.screens.words import natural_key
 from forewarn_contract.answers import EventView, GroupView, HistoryPage, MemberView, Status
 from forewarn_contract.arm.client import ArmFailure
@@ -75,6 +77,9 @@ class Drill:
 
     def run(self, wait_s: float, *, yes: bool, as_json: bool) -> bool:
         _, group = self._check()
+        warnings = self._blind_probes()
+        for each in warnings:
+            stderr().print(styled(each, WARN), soft_wrap=True)
         if not yes:
             rest = f"{group.members - 1} of the {group.members} VMs in {group.name} will serve"
             ask(f"Restart {self._vm.name}? Meanwhile {rest}. It cannot be called off.")
@@ -96,7 +101,7 @@ class Drill:
                 break
             time.sleep(LOOK_EVERY_S)
         if as_json:
-            print_json(self._report(seen, found, asked_at))
+            print_json({**self._report(seen, found, asked_at), "warnings": warnings})
         else:
             self._conclude(seen, failed=failed)
         return not failed
@@ -109,6 +114,17 @@ class Drill:
         if reason := why_not_drill(self._target, self._vm, members, group):
             raise Failure(f"{reason} Nothing was restarted.")
         return now, group
+
+    def _blind_probes(self) -> list[str]:
+        """Every step can pass while a load balancer sends traffic to a VM that is down."""
+        if not (traffic := self._member.agent.traffic):
+            return []
+        routes = (routes_to(self._arm, [self._target]) or {}).get(self._vm.vm_id, ())
+        return [
+            f"The {each.balancer} {cause}, so requests may fail. See `forewarn doctor`."
+            for each in routes
+            if (cause := blindness(each, traffic))
+        ]
 
     def _restart(self) -> str:
         try:

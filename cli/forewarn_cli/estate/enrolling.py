@@ -19,6 +19,7 @@ from forewarn_cli.estate.package import Contents
 from forewarn_cli.estate.plan import Edit, Estate, Plan
 from forewarn_cli.estate.reports import Members, Reports, members_of
 from forewarn_cli.estate.resources import Resource, Target, last_part
+from forewarn_cli.estate.routes import routes_to
 from forewarn_cli.failures import Failure
 from forewarn_cli.output import one_line
 from forewarn_cli.scaleset.account import explained
@@ -90,13 +91,11 @@ def _probed_ports(
     ports = {id: m.agent.traffic.probe_port for id, m in agents.items() if m.agent.traffic}
     if not any(ports.values()):
         return {}
-    with arm.account.surveying() as survey:
-        inventory = survey.inventory({each.group for each in targets}.__contains__)
-    if inventory.unread:
+    routes = routes_to(arm, targets)
+    if routes is None:
         # Any of them may be probed.
         return {vm_id: [port] for vm_id, port in ports.items() if port}
-    vms = (vm for unit in inventory.units for vm in unit.vms)
-    return {vm.vm_id.lower(): [each.port for each in inventory.traffic_probes(vm)] for vm in vms}
+    return {id: [each.probe.port for each in found if each.probe] for id, found in routes.items()}
 
 
 def _other_vms(arm: Arm, targets: Collection[Target]) -> list[Resource]:

@@ -1,6 +1,5 @@
 """What enrolment keeps in Azure: the deployment's gallery, its packages, and identities."""
 
-import json
 import re
 import time
 from collections.abc import Collection
@@ -30,7 +29,6 @@ BLOB_API_VERSION: Final = "2023-11-03"
 STORAGE_SCOPE: Final = "https://storage.azure.com/.default"
 URL_TAG: Final = "forewarn-url"
 PACKAGES_TAG: Final = "forewarn-packages"
-ROLLOUT_FORMAT: Final = 1
 _BLOB_HOST: Final = re.compile(
     r"[a-z0-9]+(\.z\d+)?\.blob\."
     r"(core\.(windows\.net|usgovcloudapi\.net|chinacloudapi\.cn)|storage\.azure\.net)"
@@ -125,16 +123,10 @@ class Gallery:
             ).result()
 
     def rollout(self, scale_set: Resource) -> Rollout:
-        """One that cannot be read vouches for no instance."""
-        with suppress(ValueError):
-            match json.loads(self._blob("GET", _rollout_blob(scale_set))):
-                case {"format": 1, "model": str(model), "vms": list(vms)}:
-                    return Rollout(model, vms)
-        return Rollout()
+        return Rollout.decode(self._blob("GET", _rollout_blob(scale_set)))
 
     def save_rollout(self, scale_set: Resource, rollout: Rollout) -> None:
-        saved = {"format": ROLLOUT_FORMAT, "model": rollout.model, "vms": list(rollout.vms)}
-        self._blob("PUT", _rollout_blob(scale_set), json.dumps(saved).encode())
+        self._blob("PUT", _rollout_blob(scale_set), rollout.encode())
 
     def end_rollout(self, scale_set: Resource) -> None:
         self._blob("DELETE", _rollout_blob(scale_set))

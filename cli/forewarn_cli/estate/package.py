@@ -16,7 +16,7 @@ from forewarn_cli.failures import Failure
 
 FILE_NAME: Final = "forewarn.zip"
 # Last in name order, so that it has the last word.
-DROP_IN: Final = "config/agent.d/zz-enroll.toml"
+DROP_IN: Final = "agent.d/zz-enroll.toml"
 LIBRARIES: Final = ("forewarn_agent", "forewarn_protocol", "tomli")
 _PACKAGING: Final = {
     "Linux": ("linux/forewarn-agent", "linux/forewarn-agent.service"),
@@ -76,9 +76,9 @@ class Contents:
         return hashlib.sha256(described.encode()).hexdigest()
 
     def zipped(self, drop_in: str) -> bytes:
-        buffer = io.BytesIO()
+        buffer, files = io.BytesIO(), {**self.files, f"config/{DROP_IN}": File(drop_in.encode())}
         with zipfile.ZipFile(buffer, "w") as archive:
-            for name, file in sorted({**self.files, DROP_IN: File(drop_in.encode())}.items()):
+            for name, file in sorted(files.items()):
                 entry = zipfile.ZipInfo(name)
                 entry.external_attr = (0o100700 if file.executable else 0o100600) << 16
                 archive.writestr(entry, file.content, zipfile.ZIP_DEFLATED)

@@ -7,8 +7,9 @@ are not among them. But an instance takes the whole model, with whatever else wa
 import hashlib
 import json
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, Self
 
 from forewarn_cli.estate.resources import Resource, Target, at, is_our_application
 
@@ -34,6 +35,18 @@ class Rollout:
     model: str = ""
     # The `vm_id` of each instance that had that model.
     vms: Collection[str] = ()
+
+    def encode(self) -> bytes:
+        return json.dumps({"format": 1, "model": self.model, "vms": list(self.vms)}).encode()
+
+    @classmethod
+    def decode(cls, content: bytes) -> Self:
+        """One that cannot be read vouches for no instance."""
+        with suppress(ValueError):
+            match json.loads(content):
+                case {"format": 1, "model": str(model), "vms": list(vms)}:
+                    return cls(model, vms)
+        return cls()
 
 
 def fingerprint(scale_set: Resource) -> str:

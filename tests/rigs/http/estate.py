@@ -38,7 +38,9 @@ def deployed_gallery(arm, tls, control_url, directory, patch, tokens=None):
 def config_in(package):
     """The keys of its agent.toml and its drop-in."""
     archive = zipfile.ZipFile(io.BytesIO(package))
-    names = [name for name in ("config/agent.toml", DROP_IN) if name in archive.namelist()]
+    names = [
+        name for name in ("config/agent.toml", f"config/{DROP_IN}") if name in archive.namelist()
+    ]
     layers = [tomllib.loads(archive.read(name).decode("utf-8-sig")) for name in names]
     return {key: value for layer in layers for key, value in layer.items()}
 
