@@ -24,9 +24,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy infra/entra.py
+	$(BIN)/mypy infra/entra.py agent/packaging/enrolment.py
 	$(WINDOWS_MYPY) -p forewarn_agent
-	$(WINDOWS_MYPY) agent/packaging/windows/supervise.py
+	$(WINDOWS_MYPY) agent/packaging/windows/supervise.py agent/packaging/enrolment.py
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED)

@@ -15,7 +15,8 @@ jobs:
     # Debian, whose packages the system tests use. The init process collects orphans.
     container:
       image: python:3.11-bookworm
-      options: --init
+      # Privileged, to boot a guest under systemd.
+      options: --init --privileged
     steps:
       - uses: actions/checkout@v4
         with:

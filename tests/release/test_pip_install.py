@@ -50,6 +50,8 @@ def test_both_commands_work_with_the_control_extra(source, install, request, tmp
         # Older pips take an address with no host for a file name.
         commands = install(f"forewarn[control] @ git+file://localhost{ROOT}")
     check_agent(commands, tmp_path)
+    gather = "from forewarn_cli.estate.package import Contents; Contents.gather('Linux', {})"
+    run(commands / "python", "-c", gather)
 
     control = ControlProcess(tmp_path / "control")
     arguments = control.process.command
