@@ -72,11 +72,13 @@ class Bill:
     http_time: float
     timer_time: float
     storage: float
+    alert_rules: float
     free_grant: float
 
     @property
     def total(self) -> float:
-        return self.executions + self.http_time + self.timer_time + self.storage - self.free_grant
+        functions = self.executions + self.http_time + self.timer_time - self.free_grant
+        return functions + self.storage + self.alert_rules
 
     def __str__(self) -> str:
         parts = (f"{name.replace('_', ' ')} ${usd:.2f}" for name, usd in vars(self).items())
@@ -95,6 +97,7 @@ def bill(work: Work) -> Bill:
         http_time=http_gb_s * USD_PER_GB_S,
         timer_time=timer_gb_s * USD_PER_GB_S,
         storage=work.transactions * USD_PER_TRANSACTION,
+        alert_rules=alert_rules.monthly_usd(),
         free_grant=min(executions, FREE_EXECUTIONS) * USD_PER_EXECUTION
         + min(http_gb_s + timer_gb_s, FREE_GB_S) * USD_PER_GB_S,
     )
@@ -154,9 +157,8 @@ def estate_figures(estate: Mapping[Shape, int] = ESTATE) -> Iterator[Figure]:
         work += idle + events
         calls = f"{idle.http_calls:,.0f} idle, {events.http_calls:,.0f} for events and roll calls"
         yield Figure(f"Calls a month from {groups} {shape.name}", calls)
-    month, rules_usd = bill(work), alert_rules.monthly_usd()
-    total, detail = month.total + rules_usd, f"{month}, alert rules ${rules_usd:.2f}"
-    yield at_most("A month for that estate", total, ESTATE_TARGET_USD, "${:.2f}", detail)
+    month = bill(work)
+    yield at_most("A month for that estate", month.total, ESTATE_TARGET_USD, "${:.2f}", str(month))
 
 
 def figures(_: Path) -> Iterator[Figure]:
@@ -166,7 +168,7 @@ def figures(_: Path) -> Iterator[Figure]:
     for vms, target in TARGETS_USD.items():
         fleet = IdleFleet.of_sets(vms)
         work = heartbeats(fleet, vms) + sweeps(fleet) + event * (vms * EVENTS_PER_VM_MONTH)
-        month, name = bill(work), f"A month for {vms:,} VMs in sets of 100, without alert rules"
+        month, name = bill(work), f"A month for {vms:,} VMs in sets of 100"
         if target:
             yield at_most(name, month.total, target, "${:.2f}", str(month))
         else:

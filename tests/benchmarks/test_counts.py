@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import cost, reaction, storage
+from benchmarks import alert_rules, cost, reaction, storage
 from benchmarks.burst import PARTITION_ROWS_PER_S, burst
 from benchmarks.cost import MONTH_S, Work, bill
 from benchmarks.shapes import Shape
@@ -72,7 +72,7 @@ def test_a_rare_call_is_billed_a_whole_second_and_frequent_ones_share_it():
     second = cost.INSTANCE_GB * cost.USD_PER_GB_S
     assert bill(Work(http_calls=1000)).http_time == pytest.approx(1000 * second, rel=0.01)
     assert bill(Work(http_calls=40 * MONTH_S)).http_time == pytest.approx(MONTH_S * second)
-    assert bill(Work(http_calls=1000)).total == pytest.approx(0)
+    assert bill(Work(http_calls=1000)).total == pytest.approx(alert_rules.monthly_usd())
 
 
 def test_a_pass_of_several_transactions_frees_each_slot_before_it_fills_it():
