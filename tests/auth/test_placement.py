@@ -7,7 +7,7 @@ import pytest
 from forewarn_contract.refusals import Forbidden
 from forewarn_control.core.state import Placement
 from forewarn_control.identity.access import Caller
-from forewarn_control.identity.arm.directory import REFRESH_S
+from forewarn_control.identity.arm.directory import REFRESH_S, SINGLE_REFRESH_S
 from forewarn_control.identity.arm.reader import SET_REREAD_S
 from forewarn_control.identity.arm.refusals import REMEMBERED_S
 from tests.rigs.http.directory import AGENT, IDENTITY, KINDS, STRANGER
@@ -162,3 +162,26 @@ def test_a_vm_cannot_take_the_id_that_its_name_would_have_in_the_other_kind_of_s
         rig.place(vm)
         with pytest.raises(Forbidden):
             rig.place(vm, resource_id=false_id)
+
+
+def test_many_lone_vms_are_read_again_slowly_unless_one_reports_a_new_tag(rig, monkeypatch):
+    monkeypatch.setattr("forewarn_control.identity.arm.directory.SINGLE_REFRESHES", 2)
+    rig.directory = rig.new_instance()
+    vms = [rig.build("lone", name=f"vm{number}")[0] for number in range(12)]
+    for _ in range(4):
+        for vm in vms:
+            rig.place(vm)
+        rig.clock.now += REFRESH_S
+    assert len(rig.arm.log) == 12 + 3 * 2
+
+    *others, retagged, detached = vms
+    retagged.tags["forewarn-group"], detached.identities = "front", ()
+    rig.clock.now += REFRESH_S
+    for vm in others:
+        rig.place(vm)
+    assert rig.place(retagged, group_tag="Front").group == "front"
+    rig.clock.now += SINGLE_REFRESH_S
+    for vm in others:
+        rig.place(vm)
+    with pytest.raises(Forbidden):
+        rig.place(detached)

@@ -1,53 +1,13 @@
-import json
 import logging
 
 import pytest
 
 from forewarn_control.services.alerting.dispatch import MAX_FAILURES, Dispatcher
 from forewarn_control.services.passes import run_pass
-from forewarn_sim.azure.serving import LoopbackServer, Response
-from tests.rigs.plane.world import World
+from tests.rigs.plane.paging import Alerting, route
 
 KEY = "k" * 32
 MARKUP = "<!channel> [a](b) *c* &"
-
-
-class Receiver:
-    def __init__(self):
-        self.status, self.bodies, self.tries = 202, [], 0
-        self.server = LoopbackServer(self.receive)
-        self.url = f"{self.server.url}/hook/s3cret"
-
-    def receive(self, request):
-        self.tries += 1
-        if self.status == 202:
-            self.bodies.append(json.loads(request.body))
-        return Response.json({}, self.status) if self.status else None
-
-
-@pytest.fixture
-def receiver():
-    receiver = Receiver()
-    yield receiver
-    receiver.server.close()
-
-
-def route(kind, secret="HOOK", match="*"):
-    return f'[[alerts]]\nmatch = "{match}"\nformat = "{kind}"\nsecret = "{secret}"\n'
-
-
-class Alerting(World):
-    def __init__(self, policy, **settings):
-        self.settings = settings
-        super().__init__(policy)
-
-    def sweep(self):
-        return super().sweep(notifier=Dispatcher(self.plane, self.settings))
-
-    def trouble(self, name, **facts):
-        vm = self.vm(name, **facts)
-        vm.report(self.event("Implode", vm))
-        return vm
 
 
 def opened_and_resolved(receiver, kind, setting):
@@ -174,7 +134,11 @@ def test_testing_the_routes_says_what_is_wrong_with_each(receiver):
     assert [(each.ok, each.message) for each in results] == [
         (True, "A test alert was opened and resolved."),
         (False, "PLAIN does not hold an https URL."),
-        (False, "Azure could not resolve the Key Vault reference in VAULT."),
+        (
+            False,
+            "Azure could not resolve the Key Vault reference in VAULT. Check the secret, "
+            "then run `make deploy` to have it read again.",
+        ),
         (False, "SHORT does not hold a 32-character integration key."),
     ]
     assert len(receiver.bodies) == 2

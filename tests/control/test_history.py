@@ -6,6 +6,8 @@ from forewarn_contract.refusals import NotFound
 from forewarn_contract.requests import HistoryQuery
 from forewarn_control.services.queries.explain import explain_event
 from forewarn_control.services.queries.history import search_history
+from forewarn_control.storage.batches import delete_rows
+from forewarn_control.storage.model import Expect, Put, Span, Table
 from forewarn_protocol.sync import EventReport
 from tests.rigs.plane.world import World
 
@@ -96,3 +98,48 @@ def test_a_start_of_an_id_that_many_events_share_misses_none_of_their_records(mo
         vm.sync([vm.entry("seen", event_id=event_id)])
     world.sweep()
     assert [record.event_id for record in world.history(event="a")] == [*ids[:2], *ids[3:]]
+
+
+BY_VM = Span.only("by-vm")
+
+
+def busy_history():
+    world = World()
+    wanted, other = world.scale_set(2)
+    for _ in range(4):
+        other.sync([other.entry("seen") for _ in range(100)])
+        wanted.note(None, "seen")
+        world.sweep()
+    return world
+
+
+@pytest.mark.parametrize("vm", ["WEB_0", "id-web_0"])
+def test_a_vms_history_reads_only_its_own_rows(vm):
+    world = busy_history()
+    world.vms[0].note(None, "gone")
+    world.store.reset()
+    assert [record.step for record in world.history(vm=vm)] == ["seen"] * 4 + ["gone"]
+    assert world.store.total.rows_read < 10
+    first = search_history(world.plane, HistoryQuery(vm=vm, limit=3))
+    assert first.records + world.history(vm=vm, cursor=first.next) == world.history(vm="w?b_0")
+
+
+def test_a_vms_history_from_before_it_had_a_copy_is_found_while_the_sweep_makes_one(monkeypatch):
+    world = busy_history()
+    delete_rows(world.store, Table.HISTORY, list(world.store.query(Table.HISTORY, BY_VM)))
+    uptime = f'{{"format":1,"value":{{"up_since":0,"last_sweep":{world.now}}}}}'
+    world.plane.commit("fleet", [Put("c|uptime", uptime, Expect.ANYTHING)])
+    monkeypatch.setattr("forewarn_control.services.sweep.INDEXED_PER_SWEEP", 150)
+    for _ in range(4):
+        world.store.reset()
+        assert len(world.history(vm="web_0")) == 4
+        rows_read = world.store.total.rows_read
+        world.sweep()
+    assert rows_read < 10
+
+
+def test_a_vms_copies_go_with_the_rest_of_old_history():
+    world = busy_history()
+    world.now += 402 * 86400
+    world.sweep()
+    assert not list(world.store.query(Table.HISTORY, BY_VM, Span.prefix("n|")))

@@ -38,9 +38,7 @@ class Silence:
         self._excused_since = draft.rules.excused_since
 
     def seconds(self, member: Member) -> float:
-        since = self._listening_since
-        if member.last_heard < self._excused_since:
-            since = min(since, self._excused_since)
+        since = self._listening_since if member.last_heard >= self._excused_since else 0
         return self._now - max(member.last_heard, since)
 
     def is_late(self, member: Member) -> bool:

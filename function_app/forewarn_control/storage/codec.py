@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Final, Generic, TypeVar
 from urllib.parse import quote
 
@@ -38,7 +39,12 @@ class Codec(Generic[T]):
 
     def __init__(self, kind: type[T], upgrades: Sequence[Upgrade] = ()) -> None:
         self._format, self._upgrades = 1 + len(upgrades), upgrades
-        self._adapter: TypeAdapter[_Envelope[T]] = TypeAdapter(_Envelope[kind])  # type: ignore[valid-type]
+        self._kind = kind
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[_Envelope[T]]:
+        """Built on first use, since a cold start needs few of them."""
+        return TypeAdapter(_Envelope[self._kind])  # type: ignore[name-defined]
 
     def encode(self, value: T) -> str:
         text = self._adapter.dump_json(

@@ -17,7 +17,7 @@ from forewarn_contract.refusals import Unavailable
 from forewarn_control.core.state import Placement, Presence
 from forewarn_control.identity.access import Caller
 from forewarn_control.identity.arm.claim import Claim, admits
-from forewarn_control.identity.arm.limits import Memo
+from forewarn_control.identity.arm.limits import Allowance, Memo
 from forewarn_control.identity.arm.presence import PresenceCheck
 from forewarn_control.identity.arm.reader import ArmFault, ArmReader
 from forewarn_control.identity.arm.refusals import Refusals
@@ -32,9 +32,13 @@ from forewarn_control.storage.model import (
     Table,
 )
 from forewarn_control.storage.rows.bindings import PARTITION, Binding, row_key
-from forewarn_protocol.sync import VmFacts
+from forewarn_protocol.sync import GROUP_TAG, VmFacts
 
 REFRESH_S: Final = 15 * 60
+# A VM outside a scale set costs a read of its own. An instance makes so many of those, and past
+# them waits this long, unless the VM reports a new tag.
+SINGLE_REFRESHES: Final = 100
+SINGLE_REFRESH_S: Final = 3 * 3600
 MAX_AGE_S: Final = 6 * 3600
 # How long one instance has to read ARM before another may try. Longer than a listing may take.
 LEASE_S: Final = 75
@@ -79,6 +83,7 @@ class ArmDirectory:
         # A slot is kept only once it has admitted a caller, so invented names cost no memory.
         self._slots: WeakValueDictionary[str, _Slot] = WeakValueDictionary()
         self._kept: Memo[_Slot] = Memo(clock)
+        self._singles = Allowance(SINGLE_REFRESHES, REFRESH_S / SINGLE_REFRESHES, clock)
         self._prune_at = 0.0
 
     def place(self, caller: Caller, vm: VmFacts) -> Placement:
@@ -87,7 +92,9 @@ class ArmDirectory:
         with self._lock:
             slot = self._slots.setdefault(key, _Slot(claim.source))
         held = self._admitting(slot, principal_id, claim)
-        if held and self._clock() < max(held.read_at + REFRESH_S, slot.recheck_at):
+        if held and self._clock() < max(
+            held.read_at + self._fresh_s(slot, held, vm), slot.recheck_at
+        ):
             return held.placement
         self._refusals.check_recent(principal_id, claim)
         if not slot.lock.acquire(timeout=0 if held else WAIT_S):
@@ -116,6 +123,14 @@ class ArmDirectory:
                 with suppress(Conflict):
                     self._store.transact(Table.HISTORY, PARTITION, [Delete(row.key, row.etag)])
         self._prune_at = now + PRUNE_INTERVAL_S
+
+    def _fresh_s(self, slot: _Slot, held: Binding, vm: VmFacts) -> float:
+        if not slot.source.is_vm or self._singles.left():
+            return REFRESH_S
+        # The agent's word is only a hint. In an availability set, the set's tag is what counts.
+        hinted = Placement(slot.source.group_given({GROUP_TAG: vm.group_tag}), slot.source.key)
+        is_retagged = hinted.scope == held.placement.scope and hinted != held.placement
+        return REFRESH_S if is_retagged else SINGLE_REFRESH_S
 
     def _admitting(self, slot: _Slot, principal_id: str, claim: Claim) -> Binding | None:
         binding = slot.binding
@@ -155,6 +170,8 @@ class ArmDirectory:
         if self._clock() < max(stale.busy_until, stale.retry_at):
             return
         self._take_lease(slot, stale)
+        if slot.source.is_vm and self._singles.left():
+            self._singles.spend()
         read = self._reader.read_vm if slot.source.is_vm else self._reader.read_scale_set
         try:
             fresh = read(slot.source)

@@ -50,5 +50,8 @@ def _setting(name: str, settings: Mapping[str, str]) -> str:
     if not value:
         raise Undelivered(f"The app setting {name} is not set.")
     if value.startswith("@Microsoft.KeyVault("):
-        raise Undelivered(f"Azure could not resolve the Key Vault reference in {name}.")
+        raise Undelivered(
+            f"Azure could not resolve the Key Vault reference in {name}. "
+            "Check the secret, then run `make deploy` to have it read again."
+        )
     return value
