@@ -11,6 +11,9 @@ class AlertKind(StrEnum):
     """Within a severity they are shown in this order: what a person can still change first."""
 
     DRAIN_FAILED = "drain_failed"
+    ROLL_HALTED = "roll_halted"
+    EVENT_IN_MID_WORK = "event_in_mid_work"
+    ROLL_UNATTENDED = "roll_unattended"
     NEEDS_PERSON = "needs_person"
     NEVER_FITS = "never_fits"
     QUEUE_TOO_LONG = "queue_too_long"
@@ -42,6 +45,7 @@ class AlertSeverity(StrEnum):
 
 _ERRORS: Final = (
     AlertKind.DRAIN_FAILED,
+    AlertKind.ROLL_HALTED,
     AlertKind.RECOVERY_STUCK,
     AlertKind.STAYS_OUT,
     AlertKind.HIT_UNDRAINED,

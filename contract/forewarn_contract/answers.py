@@ -13,6 +13,7 @@ from forewarn_contract.protection import Level
 from forewarn_contract.reasons import Standing
 from forewarn_contract.records import Record
 from forewarn_contract.refusals import Problem
+from forewarn_contract.rolls import RollView
 from forewarn_contract.stages import Stage
 from forewarn_protocol.events import AgentPolicy
 from forewarn_protocol.sync import AgentFacts, VmFacts
@@ -90,6 +91,8 @@ class GroupView:
     unavailable: tuple[UnavailableVm, ...]
     # Those under way, then the queue in order, then the rest.
     events: tuple[EventView, ...]
+    # While one lasts, or keeps a VM out.
+    roll: RollView | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

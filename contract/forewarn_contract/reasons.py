@@ -22,6 +22,7 @@ class Reason(StrEnum):
     VM_BUSY = "vm_busy"
     BACKING_OFF = "backing_off"
     TOO_LATE = "too_late"
+    WITHDRAWN = "withdrawn"
 
     # Policy or a person keeps it back.
     HELD = "held"
@@ -67,6 +68,14 @@ class Reason(StrEnum):
     DELETED = "deleted"
     DEALLOCATED = "deallocated"
     SILENT = "silent"
+
+    # What became of a roll, or of a turn in it.
+    SERVING = "serving"
+    SKIPPED = "skipped"
+    WORK_FAILED = "work_failed"
+    NOT_RECOVERED = "not_recovered"
+    SOAK_FAILED = "soak_failed"
+    UNATTENDED = "unattended"
 
     BY_OPERATOR = "by_operator"
     FORCED_BY_OPERATOR = "forced_by_operator"

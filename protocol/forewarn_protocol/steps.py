@@ -18,6 +18,9 @@ class Step:
     # Back in traffic and ready: one for each event that the VM had drained for.
     RECOVERED: Final = "recovered"
     NOTIFY_FAILED: Final = "notify_failed"
+    TASK_STARTED: Final = "task_started"
+    TASK_DONE: Final = "task_done"
+    TASK_FAILED: Final = "task_failed"
     MALFORMED: Final = "malformed"
     # Entries were dropped from a full journal, or refused by the control plane.
     JOURNAL_GAP: Final = "journal_gap"
@@ -38,6 +41,18 @@ class Step:
     POLICY_APPLIED: Final = "policy_applied"
     PROTECTED: Final = "protected"
     UNPROTECTED: Final = "unprotected"
+    ROLL_STARTED: Final = "roll_started"
+    ROLL_PAUSED: Final = "roll_paused"
+    ROLL_RESUMED: Final = "roll_resumed"
+    ROLL_HALTED: Final = "roll_halted"
+    ROLL_CANCELLED: Final = "roll_cancelled"
+    ROLL_DONE: Final = "roll_done"
+    WORK_ORDERED: Final = "work_ordered"
+    TURN_DONE: Final = "turn_done"
+    TURN_FAILED: Final = "turn_failed"
+    TURN_SKIPPED: Final = "turn_skipped"
+    OPERATOR_DRAIN: Final = "operator_drain"
+    OPERATOR_UNDRAIN: Final = "operator_undrain"
 
 
 class AgentReason:

@@ -10,12 +10,6 @@ TASK_NAME_PATTERN: Final = r"^[a-z0-9][a-z0-9_-]{0,63}$"
 MAX_TASKS: Final = 32
 
 
-class TaskStep:
-    TASK_STARTED: Final = "task_started"
-    TASK_DONE: Final = "task_done"
-    TASK_FAILED: Final = "task_failed"
-
-
 class Work:
     """How far a VM's task has got."""
 

@@ -8,8 +8,9 @@ from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.messages import Reboot, RunTask, StopTask, TaskFinished
 from forewarn_agent.lifecycle.state import Tracked
 from forewarn_protocol.events import Event
+from forewarn_protocol.steps import Step
 from forewarn_protocol.sync import Drain
-from forewarn_protocol.turns import TaskStep, TurnOrder, Work, WorkReport
+from forewarn_protocol.turns import TurnOrder, Work, WorkReport
 
 
 def on_order(context: Context, order: TurnOrder | None) -> None:
@@ -126,15 +127,13 @@ def _start(context: Context, order: TurnOrder) -> None:
     if order.task not in context.settings.facts.tasks:
         _fail(context, "failed", "This VM does not declare the task.")
         return
-    journal.record(
-        context, TaskStep.TASK_STARTED, "ordered", f"The task {order.task} began.", event
-    )
+    journal.record(context, Step.TASK_STARTED, "ordered", f"The task {order.task} began.", event)
     context.actions.append(RunTask(order.task, hooks.environment_for(context, event)))
 
 
 def _succeed(context: Context, reason: str, message: str) -> None:
     context.saved.work = replace(context.saved.work, state=Work.DONE)
-    journal.record(context, TaskStep.TASK_DONE, reason, message, _its_event(context))
+    journal.record(context, Step.TASK_DONE, reason, message, _its_event(context))
 
 
 def _fail(context: Context, reason: str, problem: str, output: str = "") -> None:
@@ -142,7 +141,7 @@ def _fail(context: Context, reason: str, problem: str, output: str = "") -> None
     context.saved.work = replace(context.saved.work, state=Work.FAILED, problem=problem)
     tail = output.strip()[-hooks.MAX_OUTPUT_CHARS :]
     message = f"{problem} Its output ended:\n{tail}" if tail else problem
-    journal.record(context, TaskStep.TASK_FAILED, reason, message, _its_event(context))
+    journal.record(context, Step.TASK_FAILED, reason, message, _its_event(context))
 
 
 def _its_event(context: Context) -> Event | None:

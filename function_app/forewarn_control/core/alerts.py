@@ -12,12 +12,16 @@ from forewarn_contract.wording import listed
 from forewarn_control.core.alert_life import news_of, revised
 from forewarn_control.core.blockers import Outlook, never_fits
 from forewarn_control.core.claims import Claim
+from forewarn_control.core.rolls.alerts import roll_troubles
 from forewarn_control.core.stages import stage_of
 from forewarn_control.core.state import RECOVERING, Alert, Member, TrackedEvent
 from forewarn_control.core.turns import is_turn_known, lead_needed_s
 
 SENTENCES: Final[dict[str, str]] = {
     AlertKind.DRAIN_FAILED: "A drain failed on {vms}. The hook's output is in history.",
+    AlertKind.ROLL_HALTED: "A roll has halted, since {vms} failed. See `forewarn roll status`.",
+    AlertKind.ROLL_UNATTENDED: "A roll has paused, since its command line has gone. Left: {vms}.",
+    AlertKind.EVENT_IN_MID_WORK: "{event} of Azure's is due within the hour on {vms}, in mid-work.",
     AlertKind.DRAIN_FORCED: "The last moment came with no slot, so a drain was forced on {vms}.",
     AlertKind.HIT_UNDRAINED: "An event struck {vms} before a drain had finished.",
     AlertKind.NEVER_FITS: "{event} for {vms} can never fit the budget. Move a VM, or widen it.",
@@ -71,6 +75,7 @@ def _troubles(outlook: Outlook) -> Iterator[Trouble]:
     draft = outlook.draft
     for member in draft.members.values():
         yield from _of_member(outlook, member)
+    yield from (Trouble(*each) for each in roll_troubles(draft))
     for tracked in draft.events.values():
         for kind in _of_event(outlook, tracked):
             yield Trouble(kind, tracked.event.resources, tracked.key)

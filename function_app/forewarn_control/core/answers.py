@@ -54,7 +54,7 @@ def call_interval_s(
         # Someone is waiting at a prompt for own maintenance, so it is never distant.
         distant = (event.not_before or now) - now > timings.distant_event_s
         in_maintenance = event.is_maintenance and tracked is not None and tracked.is_approved
-        if not awaits_decision(member, report) or in_maintenance:
+        if not awaits_decision(member, report) or (in_maintenance and not event.is_ordered):
             intervals += [] if event.started else [timings.distant_call_s]
             continue
         is_idle = distant and report.drain == Drain.NONE

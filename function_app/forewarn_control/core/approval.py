@@ -11,15 +11,21 @@ from forewarn_control.core.blockers import Outlook, blockers, drains_early, pref
 from forewarn_control.core.draft import Draft
 from forewarn_control.core.stages import stage_of
 from forewarn_control.core.state import Admission, DatedApproval, TrackedEvent
+from forewarn_protocol.events import EventSource
 from forewarn_protocol.steps import Step
 from forewarn_protocol.sync import Drain
 
 FAILURES_BEFORE_GIVING_BACK: Final = 3
 MAX_RETRY_DOUBLINGS: Final = 10
 APPROVED: Final = Verdict(Reason.APPROVED, "Approved; waiting for Azure to start it.")
-IN_MAINTENANCE: Final = Verdict(
-    Reason.IN_MAINTENANCE, "Drained, and keeps its slot until `forewarn-agent maintenance end`."
-)
+IN_MAINTENANCE: Final = {
+    source: Verdict(Reason.IN_MAINTENANCE, f"Drained, and keeps its slot until {end}.")
+    for source, end in [
+        (EventSource.LOCAL, "`forewarn-agent maintenance end`"),
+        (EventSource.DRAIN, "`forewarn undrain`"),
+        (EventSource.ROLL, "its roll's work has succeeded"),
+    ]
+}
 
 
 def undrained(draft: Draft, tracked: TrackedEvent, admission: Admission) -> list[str]:
@@ -57,7 +63,8 @@ def _review(outlook: Outlook, tracked: TrackedEvent, admission: Admission) -> No
             _keep_waiting(outlook, tracked, admission, pending, blocker)
             return
         tracked = _approved(outlook, tracked, admission)
-    explain(draft, tracked, IN_MAINTENANCE if tracked.event.is_maintenance else APPROVED)
+    is_own = tracked.event.is_maintenance
+    explain(draft, tracked, IN_MAINTENANCE[tracked.event.source] if is_own else APPROVED)
 
 
 def _approved(outlook: Outlook, tracked: TrackedEvent, admission: Admission) -> TrackedEvent:

@@ -57,7 +57,8 @@ def blockers(outlook: Outlook, tracked: TrackedEvent) -> Iterator[Verdict]:
             yield from list(_passed(budget, claim, claim.reserve, tally))[:1]
         if Firmness.PREFERENCE not in lifted:
             yield from _passed(budget, claim, claim.paces, budget.turns)
-        if claim.limits and outlook.forecast.starts_at(claim.key) > draft.now:
+        is_behind = claim.limits and outlook.forecast.starts_at(claim.key) > draft.now
+        if is_behind or (tracked.event.is_ordered and _azure_waits(outlook, claim)):
             yield QUEUED
             return
     if claim.limits and not lacking:
@@ -65,6 +66,15 @@ def blockers(outlook: Outlook, tracked: TrackedEvent) -> Iterator[Verdict]:
         if broken(claim.limits, tally.count(claim.vm_ids | unheard)):
             names = listed(budget.names(each for each in unheard if each not in tally))
             yield Verdict(Reason.AWAITING_HEARTBEATS, f"Waiting for a fresh call from {names}.")
+
+
+def _azure_waits(outlook: Outlook, claim: Claim) -> bool:
+    """A roll always has another turn, so it must not take room while an event waits for some."""
+    draft, forecast = outlook.draft, outlook.forecast
+    waiting = (draft.events[key] for key in forecast.queue if key not in forecast.hopeless)
+    return not claim.vm_ids <= outlook.budget.unavailable.keys() and any(
+        not each.event.is_maintenance and not admission_stands(draft, each) for each in waiting
+    )
 
 
 def never_fits(claim: Claim) -> Verdict | None:

@@ -111,7 +111,8 @@ class Budget:
         """It has used the budget for long, with no end in sight."""
         draft, member = self._draft, self.vms[vm_id]
         timings, events = draft.rules.timings, self.out_for.get(vm_id, ())
-        if member.picture.phase == Phase.STRANDED:
+        hold = draft.hold_on(vm_id)
+        if member.picture.phase == Phase.STRANDED or (hold and hold.is_parked):
             return True
         if member.picture.phase in RECOVERING:
             return draft.now - member.phase_since >= timings.stays_out_s

@@ -74,6 +74,8 @@ def claim_of(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Claim:
     vm_ids = frozenset(named)
     alone = budget.tally().count(vm_ids)
     conditions = tuple(unmet_conditions(draft, budget, tracked))
+    if is_free := _costs_nothing(draft, tracked):
+        conditions = tuple(c for c in conditions if c.firmness is not Firmness.PREFERENCE)
     until = {
         firmness: max(
             [draft.now, *(each.until for each in conditions if each.firmness is firmness)]
@@ -86,7 +88,8 @@ def claim_of(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Claim:
     ):
         # It cannot be approved, so the next forced VM need not wait for it.
         until[Firmness.FACT] = math.inf
-    limits = () if is_beyond_budget(draft, tracked) else budget.limits
+    limits = () if is_free or is_beyond_budget(draft, tracked) else budget.limits
+    must_leave_one = not is_free and _must_leave_one(draft, tracked, alone)
     keeps_one_free = optional and max(SLOTS_TO_KEEP_ONE_FREE, alone.out + 1) <= budget.slots
     is_repair = not is_platform(event) and all(
         budget.is_sick(each.member.vm_id) or (each.report.sick and each.member.is_unfit)
@@ -106,9 +109,9 @@ def claim_of(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Claim:
             tracked.key,
         ),
         conditions=conditions,
-        limits=(*limits, LEAVE_ONE) if _must_leave_one(draft, tracked, alone) else limits,
+        limits=(*limits, LEAVE_ONE) if must_leave_one else limits,
         reserve=tuple(map(leaving_a_slot, limits)) if keeps_one_free and not is_repair else (),
-        paces=() if is_repair else _paces(draft, budget, tracked, alone),
+        paces=() if is_repair or is_free else _paces(draft, budget, tracked, alone),
         alone=alone,
         optional=optional,
         last_chance=last_chance(draft, tracked),
@@ -121,8 +124,18 @@ def claim_of(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Claim:
     )
 
 
+def _costs_nothing(draft: Draft, tracked: TrackedEvent) -> bool:
+    """An event of Azure's, whose VMs are all out already for a turn that has had its go-ahead."""
+    if tracked.event.is_maintenance or tracked.event.ends_vm or not draft.turns:
+        return False
+    holds = (vm and draft.hold_on(vm.vm_id) for vm in draft.named_by(tracked).values())
+    turns = (hold and hold.event and draft.events.get(hold.event.key) for hold in holds)
+    return all(each and each.is_approved for each in turns)
+
+
 def _must_leave_one(draft: Draft, tracked: TrackedEvent, alone: Count) -> bool:
-    if tracked.consent_by or draft.rules.window_is_open:
+    turn = draft.turn_of(tracked)
+    if tracked.consent_by or draft.rules.window_is_open or (turn and turn.alone):
         return False
     if not tracked.event.is_maintenance:
         return is_platform(tracked.event)

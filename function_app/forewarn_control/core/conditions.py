@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from forewarn_contract.policy.document import ApprovalMode
 from forewarn_contract.reasons import Reason, Verdict
+from forewarn_contract.rolls import AT_WORK, TurnState
 from forewarn_contract.wording import listed
 from forewarn_control.core.budget import Budget
 from forewarn_control.core.draft import Draft
@@ -55,6 +56,9 @@ def early_moment(draft: Draft, budget: Budget, tracked: TrackedEvent) -> float:
 
 
 def unmet_conditions(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Iterator[Condition]:
+    if tracked.event.is_ordered and not ((turn := draft.turn_of(tracked)) and turn.holds):
+        verdict = Verdict(Reason.WITHDRAWN, "It was taken back, as its VM learns at its next call.")
+        yield Condition(verdict, Firmness.FACT)
     yield from _of_its_vms(draft, budget, tracked)
     if is_platform(tracked.event) or tracked.event.is_maintenance:
         yield from policy_conditions(draft, tracked)
@@ -104,26 +108,35 @@ def _can_drain_for_freeze(agent: AgentFacts) -> bool:
 
 def of_other_work(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Iterator[Condition]:
     """The budget counts a VM once, but we must not have Azure reboot it in mid-patch."""
-    is_patch = tracked.event.is_maintenance
-    if not (is_patch or is_platform(tracked.event)):
+    if not (tracked.event.is_maintenance or is_platform(tracked.event)):
         return
     for member in (each.member for each in draft.reporters_of(tracked).values()):
-        others = [
-            other
-            for report in member.picture.events
-            if (other := draft.events.get(report.event.key))
-            and other.event.is_maintenance != is_patch
-            and (member.vm_id in other.holders or (is_patch and member.vm_id in budget.struck))
-        ]
+        events = (draft.events.get(report.event.key) for report in member.picture.events)
+        others = [e for e in events if e and _goes_before(draft, budget, member.vm_id, e, tracked)]
         if others:
-            work = "an event of Azure's" if is_patch else "its own maintenance"
+            is_own = others[0].event.is_maintenance
+            work = "its own maintenance" if is_own else "an event of Azure's"
             verdict = Verdict(Reason.VM_BUSY, f"Waiting for {member.name} to finish {work}.")
             soonest = draft.now + draft.rules.timings.sweep_s
             yield Condition(verdict, Firmness.FACT, max(soonest, turn_ends_at(draft, others[0])))
 
 
+def _goes_before(
+    draft: Draft, budget: Budget, vm_id: str, other: TrackedEvent, tracked: TrackedEvent
+) -> bool:
+    if not other.event.is_maintenance:
+        return tracked.event.is_maintenance and (vm_id in other.holders or vm_id in budget.struck)
+    if tracked.event.is_maintenance:
+        return (other.first_seen, other.key) < (tracked.first_seen, tracked.key)
+    turn = draft.turn_of(other)
+    is_idle = other.event.is_ordered and not (turn and turn.state in AT_WORK)
+    return vm_id in other.holders and not is_idle
+
+
 def policy_conditions(draft: Draft, tracked: TrackedEvent) -> Iterator[Condition]:
-    rules, event = draft.rules, tracked.event
+    rules, event, turn = draft.rules, tracked.event, draft.turn_of(tracked)
+    if turn and (turn.despite_hold or turn.state is TurnState.FAILED):
+        return
     for hold in rules.holds:
         message = f"Held by {hold.actor} until {iso_time(hold.until)}: {hold.reason}"
         yield Condition(Verdict(Reason.HELD, message), _firmness(hold.strict), hold.until)

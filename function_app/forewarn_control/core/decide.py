@@ -12,6 +12,9 @@ from forewarn_control.core.draft import Change, Draft
 from forewarn_control.core.membership import Silence, drop_replaced, mark_silent
 from forewarn_control.core.overrides import expire_relays
 from forewarn_control.core.roll_call import heartbeat_s
+from forewarn_control.core.rolls.calling import order_work
+from forewarn_control.core.rolls.orders import has_unseen_turns, needs_roll_call
+from forewarn_control.core.rolls.steering import steer_roll
 from forewarn_control.core.rules import Rules
 from forewarn_control.core.state import GroupState, TrackedEvent
 from forewarn_control.core.tracking import track_events
@@ -39,21 +42,25 @@ def decide(state: GroupState, rules: Rules, amendment: Amendment | None = None) 
         track_events(draft)
     expire_relays(draft)
     withdraw_changed(draft)
+    steer_roll(draft)
     outlook = Outlook(draft)
     admit_events(outlook)
     approve_events(outlook)
+    order_work(draft)
     update_alerts(outlook)
 
     changes = tuple(draft.changes())
     group_row = replace(
         draft.group_row,
         version=draft.version if changes else state.group_row.version,
-        rows=len(draft.members) + len(draft.events),
+        rows=len(draft.members) + len(draft.events) + len(draft.turns),
         unavailable=tuple(_out_or_about_to_be(outlook)[:UNAVAILABLE_NAMES_KEPT]),
         policy=rules.policy.for_agents(rules.policy_version, heartbeat_s(draft, outlook.budget)),
         has_relays=bool(draft.relays),
+        has_turns=has_unseen_turns(draft),
         roll_call_s=outlook.roll_call.every_s,
-        roll_call_is_on=outlook.roll_call.is_on(outlook.forecast),
+        roll_call_is_on=outlook.roll_call.is_on(outlook.forecast)
+        or needs_roll_call(draft, outlook.forecast),
     )
     versioned = {each.key: each.value for each in changes if isinstance(each.value, TrackedEvent)}
     after = replace(
@@ -63,6 +70,8 @@ def decide(state: GroupState, rules: Rules, amendment: Amendment | None = None) 
         events={**draft.events, **versioned},
         relays=draft.relays,
         alerts=draft.alerts,
+        roll=draft.roll,
+        turns=draft.turns,
     )
     return Decided(after, changes)
 

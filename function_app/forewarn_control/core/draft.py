@@ -7,12 +7,13 @@ from functools import cached_property
 
 from forewarn_contract.reasons import Standing, Verdict
 from forewarn_contract.records import CONTROL_PLANE, Record
+from forewarn_control.core.rolls.state import Roll, Turn, turn_key
 from forewarn_control.core.rules import Rules
 from forewarn_control.core.state import Alert, GroupState, Member, RelayOrder, TrackedEvent
-from forewarn_protocol.events import Event, Handling, handling_of
+from forewarn_protocol.events import ORDERED_SOURCES, Event, Handling, handling_of
 from forewarn_protocol.sync import EventReport
 
-Subject = Member | RelayOrder | TrackedEvent | Alert
+Subject = Member | RelayOrder | TrackedEvent | Alert | Roll | Turn
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Draft:
         self.events = dict(state.events)
         self.relays = dict(state.relays)
         self.alerts = dict(state.alerts)
+        self.roll = state.roll
+        self.turns = dict(state.turns)
         # Following the clock keeps versions rising even if the group row is lost and made anew.
         self.version = max(state.group_row.version + 1, int(rules.now * 1000))
         self._records: defaultdict[tuple[type[Subject], str], list[Record]] = defaultdict(list)
@@ -56,6 +59,22 @@ class Draft:
     def update(self, tracked: TrackedEvent) -> TrackedEvent:
         self.events[tracked.key] = tracked
         return tracked
+
+    def put_turn(self, turn: Turn) -> Turn:
+        self.turns[turn.key] = turn
+        return turn
+
+    def turn_of(self, tracked: TrackedEvent) -> Turn | None:
+        """The turn that ordered the event, unless it has moved on to another."""
+        for vm_id in tracked.parties if tracked.event.is_ordered else ():
+            turn = self.turns.get(turn_key(vm_id, tracked.event.source))
+            if turn and turn.event and turn.event.key == tracked.key:
+                return turn
+        return None
+
+    def hold_on(self, vm_id: str) -> Turn | None:
+        turns = (self.turns.get(turn_key(vm_id, source)) for source in ORDERED_SOURCES)
+        return next((each for each in turns if each and each.holds), None)
 
     def present_members(self) -> list[Member]:
         return [each for each in self.members.values() if each.standing is not Standing.LEFT]
@@ -179,6 +198,9 @@ class Draft:
                 yield replace(change, value=replace(change.value, version=self.version))
             else:
                 yield change
+        yield from self._differences(Turn, before.turns, self.turns)
+        if self.roll != before.roll:
+            yield Change(Roll, "", self.roll, tuple(self._records.get((Roll, ""), ())))
         yield from self._differences(RelayOrder, before.relays, self.relays)
         yield from self._differences(Alert, before.alerts, self.alerts)
 

@@ -8,6 +8,7 @@ from forewarn_contract.alerts import AlertKind
 from forewarn_contract.reasons import Reason, Standing, Verdict
 from forewarn_contract.records import CONTROL_PLANE
 from forewarn_control.core.draft import Draft
+from forewarn_control.core.rolls.state import is_in_hand
 from forewarn_control.core.state import Member, Presence
 from forewarn_protocol.clock import format_duration
 from forewarn_protocol.steps import Step
@@ -110,7 +111,9 @@ def drop_absent(draft: Draft, presence: Mapping[str, Presence]) -> None:
     )
     for member in in_doubt(draft):
         found = presence.get(member.vm_id)
-        if found in (Presence.DELETED, Presence.DEALLOCATED):
+        # Work such as a resize deallocates its VM, which must keep its slot meanwhile.
+        is_expected = found is Presence.DEALLOCATED and is_in_hand(draft.turns, member.vm_id)
+        if found in (Presence.DELETED, Presence.DEALLOCATED) and not is_expected:
             leave(draft, member, Verdict(Reason(found), f"Azure shows {member.name} as {found}."))
         elif found is Presence.UNKNOWN and is_heard:
             limit_s = timings.drop_silent_s

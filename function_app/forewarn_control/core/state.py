@@ -9,6 +9,7 @@ from pydantic import Field
 
 from forewarn_contract.moment import Moment
 from forewarn_contract.reasons import Standing
+from forewarn_control.core.rolls.state import Roll, Turn
 from forewarn_protocol.events import AgentPolicy, Event, Rejoin, Terms
 from forewarn_protocol.sync import Approval, EventReport, Mark, Phase, Picture
 
@@ -232,6 +233,8 @@ class GroupRow:
     # What an idle heartbeat is answered from.
     policy: AgentPolicy | None = None
     has_relays: bool = False
+    # Some VM has a turn that its own row does not show, so every call looks for one.
+    has_turns: bool = False
     # How often members call during a roll call, and whether one is on.
     roll_call_s: float | None = None
     roll_call_is_on: bool = False
@@ -256,6 +259,11 @@ class GroupState:
     relays: Mapping[str, RelayOrder] = field(default_factory=dict)
     # By kind.
     alerts: Mapping[str, Alert] = field(default_factory=dict)
+    roll: Roll | None = None
+    # By `Turn.key`.
+    turns: Mapping[str, Turn] = field(default_factory=dict)
+    # The roll of the group that this one's is queued behind.
+    roll_before: Roll | None = None
     links: tuple[Link, ...] = ()
     # The groups that the links name.
     linked: tuple["GroupState", ...] = ()

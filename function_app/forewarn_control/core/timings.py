@@ -40,6 +40,9 @@ class Timings:
     stays_out_s: float = 900
     feed_failing_s: float = 300
     maintenance_overdue_s: float = 4 * 3600
+    # A roll pauses when the command line that does its work has been silent for this long.
+    runner_lost_s: float = 90
+    roll_kept_s: float = 7 * 86400
     # An alert about something that has already happened stays open for this long.
     incident_s: float = 900
     # How long an event is taken to keep its slots, until the group has shown otherwise.

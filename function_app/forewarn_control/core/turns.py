@@ -16,12 +16,15 @@ DRAIN_MARGIN: Final = 1.2
 
 
 def _kind(event: Event) -> str:
-    by_the_team = event.source in (EventSource.USER, EventSource.LOCAL)
+    by_the_team = event.source == EventSource.USER or event.is_maintenance
     return event.source if by_the_team else EventSource.PLATFORM
 
 
 def learn_turn(draft: Draft, tracked: TrackedEvent) -> None:
     """Its last slot has just come back."""
+    turn = draft.turn_of(tracked)
+    if tracked.event.source == EventSource.ROLL and not (turn and turn.went_smoothly):
+        return
     if tracked.admission and tracked.approval and not tracked.event.ends_vm:
         kind, known = _kind(tracked.event), draft.group_row.turns_s
         recent = (*known.get(kind, ()), draft.now - tracked.admission.at)[-TURNS_KEPT:]

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from forewarn_contract.refusals import Problem, Refusal, Unavailable
 from forewarn_contract.web.bodies import describe
 from forewarn_contract.web.problems import problem
-from forewarn_control.http import agents, operators
+from forewarn_control.http import agents, operators, rolls
 from forewarn_control.http.routing import Reader, body_schemas
 from forewarn_control.identity.access import Gate
 from forewarn_control.services.plane import ControlPlane
@@ -39,7 +39,7 @@ def create_app(plane: ControlPlane, gate: Gate, routers: Iterable[APIRouter] = (
         document["components"]["schemas"].update(body_schemas())
         return JSONResponse(document)
 
-    for router in (agents.router, operators.router, *routers):
+    for router in (agents.router, operators.router, rolls.router, *routers):
         app.include_router(router)
     _answer_refusals(app)
     return app

@@ -69,7 +69,7 @@ def _approve_as_shown(
 def approve_for_vm(
     plane: ControlPlane, vm: str, group: str | None, actor: str, reason: str = ""
 ) -> Done:
-    member = _find_vm(plane, vm, group)
+    member = find_vm(plane, vm, group)
     amendment = partial(
         overrides.approve_for_vm,
         vm_id=member.vm_id,
@@ -116,14 +116,14 @@ def forget_vm(
     force: bool = False,
     reason: str = "",
 ) -> Done:
-    member = _find_vm(plane, vm, group)
+    member = find_vm(plane, vm, group)
     forget = partial(overrides.forget, vm_id=member.vm_id, actor=actor, force=force, reason=reason)
     run_pass(plane, member.group, forget)
     message = f"{member.name} has left {member.group}. It rejoins if it reports healthy again."
     return Done(group=member.group, message=message)
 
 
-def _find_vm(plane: ControlPlane, vm: str, group: str | None) -> Member:
+def find_vm(plane: ControlPlane, vm: str, group: str | None) -> Member:
     wanted = vm.strip().lower()
     states = [load_group(plane.store, group.lower()).state] if group else load_groups(plane.store)
     found = [

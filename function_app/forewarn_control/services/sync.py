@@ -1,9 +1,10 @@
 """An agent's call: store its report, run a pass if one is due, and answer from what is stored."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
+from forewarn_contract.rolls import COMING_BACK
 from forewarn_control.core.answers import (
     awaits_decision,
     call_interval_s,
@@ -12,6 +13,8 @@ from forewarn_control.core.answers import (
     spread_s,
 )
 from forewarn_control.core.reports import absorb, has_lost_its_drain
+from forewarn_control.core.rolls.orders import order_for, shows_order, turn_call_s, with_order
+from forewarn_control.core.rolls.state import Turn
 from forewarn_control.core.state import GroupRow, Member, Placement, TrackedEvent
 from forewarn_control.identity.access import Caller
 from forewarn_control.services.members import locate
@@ -19,7 +22,14 @@ from forewarn_control.services.passes import is_stale, spacing_s, try_pass
 from forewarn_control.services.plane import ControlPlane, retrying
 from forewarn_control.storage.model import Write
 from forewarn_control.storage.rows.fleet import current_policy
-from forewarn_control.storage.rows.groups import EVENT, GROUP, MEMBER, RELAY, partition_of
+from forewarn_control.storage.rows.groups import (
+    EVENT,
+    GROUP,
+    MEMBER,
+    RELAY,
+    partition_of,
+    turns_of_vm,
+)
 from forewarn_control.storage.rows.kinds import Stored
 from forewarn_protocol.sync import Relay, SyncAnswer, SyncRequest
 
@@ -38,6 +48,7 @@ class _Reported:
     # As it was just before.
     group_row: Stored[GroupRow] | None
     is_news: bool
+    turns: Sequence[Turn]
     relays: tuple[Relay, ...] = ()
 
 
@@ -45,6 +56,7 @@ class _Reported:
 class _Decided:
     group_row: GroupRow
     events: Mapping[str, TrackedEvent]
+    turns: Sequence[Turn]
     # Whether a pass is known to have read this VM's latest news.
     has_seen_news: bool
 
@@ -69,6 +81,7 @@ def handle_sync(plane: ControlPlane, caller: Caller, request: SyncRequest) -> Sy
         unavailable=tuple(name for name in group_row.unavailable if events and name != member.name),
         relays=reported.relays,
         recover=has_lost_its_drain(member, request.picture),
+        turn=order_for(decided.turns, member.picture),
     )
 
 
@@ -76,14 +89,19 @@ def _store_report(plane: ControlPlane, placement: Placement, request: SyncReques
     located = locate(plane, placement, request.picture.vm)
     previous, group = located.member, located.placement.group
     stored = GROUP.get(plane.store, partition_of(group))
+    pictures = [request.picture, previous.picture] if previous else [request.picture]
+    may_have_turn = (stored and stored.value.has_turns) or any(map(shows_order, pictures))
+    vm_id = request.picture.vm.vm_id.lower()
+    turns = turns_of_vm(plane.store, group, vm_id) if may_have_turn else []
     if previous and request.mark <= previous.mark:
         # Either late, or this very report, whose commit came back as a conflict.
-        return _Reported(previous, stored, is_news=request.mark == previous.mark)
+        return _Reported(previous, stored, is_news=request.mark == previous.mark, turns=turns)
     group_row = stored.value if stored else GroupRow(group=group)
     if (policy := group_row.policy) is None:
         current = current_policy(plane.store)
         policy = current.policy.for_group(group).for_agents(current.version)
     now = plane.clock()
+    request = replace(request, picture=with_order(request.picture, turns))
     absorbed = absorb(previous, request, located.placement, group_row, policy, now)
     carried_out = {entry.relayed_for for entry in absorbed.entries} - {""}
     orders = RELAY.all(plane.store, partition_of(group)) if group_row.has_relays else []
@@ -97,7 +115,7 @@ def _store_report(plane: ControlPlane, placement: Placement, request: SyncReques
     ]
     plane.commit(partition_of(group), writes, absorbed.records)
     relays = tuple(relay for order in waiting for relay in relays_for(member, order, now))
-    return _Reported(member, stored, is_news=member.changed_at == now, relays=relays)
+    return _Reported(member, stored, is_news=member.changed_at == now, turns=turns, relays=relays)
 
 
 def _decisions(plane: ControlPlane, reported: _Reported) -> _Decided:
@@ -105,19 +123,23 @@ def _decisions(plane: ControlPlane, reported: _Reported) -> _Decided:
     store, group = plane.store, member.group
     keys = [report.event.key for report in member.picture.events]
     group_row = stored.value if stored else GroupRow(group=group)
-    if not keys and not is_news:
-        return _Decided(group_row, {}, has_seen_news=False)
+    turns = reported.turns
+    is_coming_back = any(each.state in COMING_BACK for each in turns)
+    if not (keys or is_news or is_coming_back):
+        return _Decided(group_row, {}, turns, has_seen_news=False)
     has_seen_news = not is_news and group_row.pass_started_at >= member.changed_at + COMMIT_MARGIN_S
-    wants_pass = not has_seen_news or (_waits(member) and is_stale(plane, group_row))
+    is_waiting = is_coming_back or _waits(member)
+    wants_pass = not has_seen_news or (is_waiting and is_stale(plane, group_row))
     if wants_pass and (state := try_pass(plane, group, stored)):
         events = {key: state.events[key] for key in keys if key in state.events}
-        return _Decided(state.group_row, events, has_seen_news=True)
+        turns = [each for each in state.turns.values() if each.vm_id == member.vm_id]
+        return _Decided(state.group_row, events, turns, has_seen_news=True)
     events = {
         key: tracked.value
         for key in keys
         if (tracked := EVENT.get(store, partition_of(group), key))
     }
-    return _Decided(group_row, events, has_seen_news)
+    return _Decided(group_row, events, turns, has_seen_news)
 
 
 def _waits(member: Member) -> bool:
@@ -126,7 +148,8 @@ def _waits(member: Member) -> bool:
 
 def _next_call_s(plane: ControlPlane, member: Member, decided: _Decided, now: float) -> float:
     jitter = plane.random.uniform(SHORTEST_JITTER, 1)
-    interval_s = call_interval_s(member, decided.events, plane.timings, now) * jitter
+    usual_s = call_interval_s(member, decided.events, plane.timings, now)
+    interval_s = min(usual_s, turn_call_s(decided.turns, decided.events, plane.timings)) * jitter
     if not _waits(member) or decided.has_seen_news:
         return interval_s
     # Come back after about one spacing, and later each time, in case the caller that holds the

@@ -27,6 +27,7 @@ from forewarn_control.core.state import Alert, Hold, TrackedEvent
 from forewarn_control.services.plane import ControlPlane
 from forewarn_control.services.protection.alerts import stuck_alerts
 from forewarn_control.services.queries.leases import lease_views
+from forewarn_control.services.queries.rolls import open_roll_view
 from forewarn_control.storage.rows.fleet import Fleet, load_fleet
 from forewarn_control.storage.rows.groups import groups_matching
 from forewarn_control.storage.rows.pages import PAGE, PAGES
@@ -112,6 +113,7 @@ def group_view(draft: Draft) -> GroupView:
         next_window=draft.rules.next_window,
         unavailable=tuple(sorted(unavailable, key=lambda vm: vm.name)),
         events=event_views(outlook),
+        roll=open_roll_view(draft.before),
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any, Final, TypeVar
 
 from forewarn_contract.policy.document import matches
 from forewarn_control.core.draft import Change
+from forewarn_control.core.rolls.state import Roll, Turn, turn_key
 from forewarn_control.core.state import (
     Alert,
     GroupRow,
@@ -31,6 +32,8 @@ ALERT: Final = RowKind("b", Alert)
 EVENT: Final = RowKind("e", TrackedEvent)
 RELAY: Final = RowKind("f", RelayOrder)
 LINK: Final = RowKind("g", Link)
+ROLL: Final = RowKind("h", Roll)
+TURN: Final = RowKind("i", Turn)
 MEMBER: Final = RowKind("m", Member)
 # The outbox shares the partition, and sorts after these.
 _STATE_KEYS: Final = Span(GROUP.prefix, MEMBER.prefix + "~")
@@ -39,6 +42,8 @@ _KIND_OF: Final[Mapping[type, RowKind[Any]]] = {
     TrackedEvent: EVENT,
     RelayOrder: RELAY,
     Member: MEMBER,
+    Roll: ROLL,
+    Turn: TURN,
 }
 
 
@@ -73,7 +78,10 @@ def load_group(store: Store, group: str) -> Snapshot:
 
 def with_linked(store: Store, snapshot: Snapshot) -> Snapshot:
     linked = tuple(_load_alone(store, each.group).state for each in snapshot.state.links)
-    return replace(snapshot, state=replace(snapshot.state, linked=linked))
+    roll = snapshot.state.roll
+    before = ROLL.get(store, partition_of(roll.after)) if roll and roll.after else None
+    state = replace(snapshot.state, linked=linked, roll_before=before.value if before else None)
+    return replace(snapshot, state=state)
 
 
 def _load_alone(store: Store, group: str, unreadable: list[Row] | None = None) -> Snapshot:
@@ -119,9 +127,22 @@ def snapshot_of(rows: Sequence[Row], unreadable: list[Row] | None = None) -> Sna
         events={tracked.key: tracked for tracked in values(EVENT)},
         relays={order.vm_id: order for order in values(RELAY)},
         alerts={alert.kind: alert for alert in values(ALERT)},
+        roll=next(values(ROLL), None),
+        turns={turn.key: turn for turn in values(TURN)},
         links=tuple(values(LINK)),
     )
     return Snapshot(state, {row.key: row.etag for row in rows})
+
+
+def all_rolls(store: Store) -> Iterator[Roll]:
+    rows = store.query(Table.LIVE, ALL_GROUPS, Span.prefix(ROLL.prefix))
+    return (each.value for each in ROLL.among(rows))
+
+
+def turns_of_vm(store: Store, group: str, vm_id: str) -> list[Turn]:
+    keys = Span.prefix(TURN.key(turn_key(vm_id, "")))
+    rows = store.query(Table.LIVE, Span.only(partition_of(group)), keys)
+    return [TURN.codec.decode(row.data) for row in rows]
 
 
 def find_events(store: Store, id_prefix: str) -> Iterator[tuple[str, TrackedEvent]]:

@@ -1,0 +1,1 @@
+"""`forewarn roll`, `drain` and `undrain`."""

@@ -1,0 +1,224 @@
+"""`forewarn roll`."""
+
+import re
+import uuid
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from forewarn_cli.failures import UsageError
+from forewarn_cli.options import AsJson, Audience, Everything, Url
+from forewarn_cli.output import print_json
+from forewarn_cli.screens.screen import Screen
+from forewarn_protocol.clock import parse_duration
+from forewarn_protocol.turns import TASK_NAME_PATTERN
+
+if TYPE_CHECKING:
+    from forewarn_cli.client.control import ControlClient
+
+AnyGroups = Annotated[
+    str | None,
+    typer.Argument(metavar="[GROUP]", help="A name, or a glob in quotes. Not needed for one roll."),
+]
+Command = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[-- COMMAND]",
+        help="Runs here for each drained VM, with {vm}, {id}, {resource_group} and {instance_id}.",
+    ),
+]
+Detach = Annotated[bool, typer.Option("--detach", help="Return at once. Not with a command.")]
+Alone = Annotated[bool, typer.Option("--alone", help="Go ahead though no member stays serving.")]
+Why = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, such as a change's id.")]
+
+
+def start(
+    group: Annotated[str, typer.Argument(metavar="GROUP", help="A name, or a glob in quotes.")],
+    reason: Why,
+    command: Command = None,
+    task: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A task that the VMs' own config declares.")
+    ] = None,
+    soak: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long the first VM must stay healthy.")
+    ] = "2m",
+    max_failures: Annotated[
+        int, typer.Option(metavar="COUNT", min=0, help="How many VMs may fail before it halts.")
+    ] = 0,
+    alone: Alone = False,
+    despite_hold: Annotated[
+        bool, typer.Option("--despite-hold", help="Wait for no hold, blackout or window.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the order and the expected time, and stop.")
+    ] = False,
+    detach: Detach = False,
+    url: Url = None,
+    audience: Audience = None,
+) -> None:
+    """Drain, work on and recover each VM of a group, within its budget.
+
+    The first VM goes alone. It exits 0 when all are done, and 1 if the roll halts or any VM
+    fails. Ctrl-C detaches from a task's roll, and pauses a command's.
+
+    Examples:
+      forewarn roll start prod/kafka --task patch --reason CHG123
+      forewarn roll start 'prod/*' --task patch --reason CHG123 --dry-run
+      forewarn roll start prod/web --reason CHG124 -- az vm restart --ids {id}
+    """
+    from forewarn_cli.client.control import ControlClient, parsed
+    from forewarn_cli.rolls.following import follow
+    from forewarn_cli.rolls.runner import Runner
+    from forewarn_cli.rolls.screens import write_plans
+    from forewarn_contract.rolls import RollPlan
+
+    if (task is None) == (not command):
+        raise UsageError("Give the work, as either --task NAME or `-- COMMAND`.")
+    if task is not None and not re.fullmatch(TASK_NAME_PATTERN, task := task.strip().lower()):
+        raise UsageError("--task takes the NAME of a [tasks.NAME] in the VMs' config, not a path.")
+    _refuse_to_detach(command, detach=detach)
+    client, roll_id = ControlClient(url, audience), str(uuid.uuid4())
+    runner = Runner(client, command) if command else None
+    request = {
+        "id": roll_id,
+        "group": group,
+        "reason": read_reason(reason),
+        "task": task,
+        "runner": runner.id if runner else None,
+        "soak_s": _read_soak(soak),
+        "max_failures": max_failures,
+        "alone": alone,
+        "despite_hold": despite_hold,
+    }
+    plans = parsed(list[RollPlan], client.post("rolls/plan" if dry_run else "rolls/start", request))
+    screen = Screen(everything=dry_run)
+    write_plans(screen, plans, with_order=dry_run)
+    if detach and not dry_run:
+        screen.say("It has started. To follow it:")
+        screen.command("roll", "status", group)
+    screen.show()
+    if not (dry_run or detach):
+        follow(client, roll_id, [each.group for each in plans], runner)
+
+
+def status(
+    group: AnyGroups = None,
+    everything: Everything = False,
+    as_json: AsJson = False,
+    url: Url = None,
+    audience: Audience = None,
+) -> None:
+    """Show each group's latest roll, and what every VM in it waits for.
+
+    Examples:
+      forewarn roll status
+      forewarn roll status prod/kafka --all
+    """
+    from forewarn_cli.client.control import ControlClient
+
+    document = ControlClient(url, audience).get("rolls", group=group)
+    _show(document, as_json=as_json, everything=everything)
+
+
+def pause(
+    group: AnyGroups = None, as_json: AsJson = False, url: Url = None, audience: Audience = None
+) -> None:
+    """Begin no more work. Work that has begun goes on to its end.
+
+    Examples:
+      forewarn roll pause prod/kafka
+    """
+    from forewarn_cli.client.control import ControlClient
+
+    document = ControlClient(url, audience).post("rolls/pause", {"group": group or "*"})
+    _show(document, as_json=as_json)
+
+
+def resume(
+    group: AnyGroups = None,
+    command: Command = None,
+    detach: Detach = False,
+    url: Url = None,
+    audience: Audience = None,
+) -> None:
+    """Go on with a paused or halted roll, trying its failed VMs again first.
+
+    A command is never stored, so give it again, after the group.
+
+    Examples:
+      forewarn roll resume prod/kafka
+      forewarn roll resume prod/web -- az vm restart --ids {id}
+    """
+    from forewarn_cli.client.control import ControlClient, parsed
+    from forewarn_cli.rolls.following import follow
+    from forewarn_cli.rolls.runner import Runner
+    from forewarn_contract.rolls import RollView
+
+    _refuse_to_detach(command, detach=detach)
+    client = ControlClient(url, audience)
+    runner = Runner(client, command) if command else None
+    request = {"group": group or _the_only_roll(client), "runner": runner.id if runner else None}
+    document = client.post("rolls/resume", request)
+    rolls = parsed(list[RollView], document)
+    if detach:
+        _show(document)
+        return
+    for roll_id in dict.fromkeys(each.id for each in rolls):
+        follow(client, roll_id, [each.group for each in rolls if each.id == roll_id], runner)
+
+
+def cancel(
+    group: AnyGroups = None, as_json: AsJson = False, url: Url = None, audience: Audience = None
+) -> None:
+    """End a roll. Work that has begun goes on to its end, and only a failed VM stays out.
+
+    Examples:
+      forewarn roll cancel prod/kafka
+    """
+    from forewarn_cli.client.control import ControlClient
+
+    client = ControlClient(url, audience)
+    _show(client.post("rolls/cancel", {"group": group or _the_only_roll(client)}), as_json=as_json)
+
+
+def read_reason(reason: str) -> str:
+    if not reason.strip():
+        raise UsageError("--reason is empty. Say why, for whoever finds the VM out of service.")
+    return reason.strip()
+
+
+def _read_soak(text: str) -> float:
+    try:
+        return 0 if text.strip() == "0" else parse_duration(text)
+    except ValueError as error:
+        raise UsageError(f"--soak: {error}.") from None
+
+
+def _refuse_to_detach(command: list[str] | None, *, detach: bool) -> None:
+    if command and detach:
+        raise UsageError("A command runs on this machine, so --detach is only for a --task.")
+
+
+def _the_only_roll(client: "ControlClient") -> str:
+    """Its first group, which brings in those that follow. With none open, any group."""
+    from forewarn_cli.client.control import parsed
+    from forewarn_contract.rolls import OVER, RollView
+    from forewarn_contract.wording import listed
+
+    rolls = [each for each in parsed(list[RollView], client.get("rolls")) if each.state not in OVER]
+    if len({each.id for each in rolls}) > 1:
+        raise UsageError(f"Name the group: there are rolls in {listed(r.group for r in rolls)}.")
+    return rolls[0].group if rolls else "*"
+
+
+def _show(document: object, *, as_json: bool = False, everything: bool = False) -> None:
+    from forewarn_cli.client.control import parsed
+    from forewarn_cli.rolls.screens import write_rolls
+    from forewarn_contract.rolls import RollView
+
+    if as_json:
+        print_json(document)
+        return
+    screen = Screen(everything=everything)
+    write_rolls(screen, parsed(list[RollView], document))
+    screen.show()

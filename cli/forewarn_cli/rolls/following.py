@@ -1,0 +1,112 @@
+"""Following a roll to its end, with a line for each thing that happens."""
+
+import time
+from collections.abc import Sequence
+from typing import Final
+
+import typer
+
+from forewarn_cli.client.control import ControlClient, Unreachable, parsed
+from forewarn_cli.failures import Failure
+from forewarn_cli.output import stderr, styled
+from forewarn_cli.rolls.runner import Runner
+from forewarn_cli.rolls.screens import state_cell, write_rolls
+from forewarn_cli.screens.screen import FAINT, Screen
+from forewarn_cli.screens.words import utc
+from forewarn_contract.rolls import RollState, RollView, TurnState, TurnView
+
+SOONEST_LOOK_S: Final = 0.3
+# Each look reads a row for each VM.
+ROWS_PER_S: Final = 100
+SLOWEST_LOOK_S: Final = 10
+
+
+def follow(
+    client: ControlClient, roll_id: str, groups: Sequence[str], runner: Runner | None
+) -> None:
+    """Returns only if every VM that took part is done."""
+    has_failures = False
+    for group in groups:
+        watch = _Watch(client, roll_id, group, runner)
+        try:
+            roll = watch.until_it_stops()
+        except KeyboardInterrupt:
+            roll = watch.on_interrupt()
+        finally:
+            if runner and not watch.is_done:
+                runner.leave(group)
+        screen = Screen()
+        write_rolls(screen, [roll])
+        screen.show()
+        if roll.state != RollState.DONE:
+            raise typer.Exit(1)
+        has_failures |= roll.failed > 0
+    if has_failures:
+        raise typer.Exit(1)
+
+
+class _Watch:
+    def __init__(
+        self, client: ControlClient, roll_id: str, group: str, runner: Runner | None
+    ) -> None:
+        self._client, self._id, self._group, self._runner = client, roll_id, group, runner
+        self._shown: dict[str, str] = {}
+        self._last_note = ""
+        self.is_done = False
+
+    def until_it_stops(self, *, or_pauses: bool = False) -> RollView:
+        stops = [RollState.HALTED, *[RollState.PAUSED] * or_pauses]
+        wait_s = SOONEST_LOOK_S
+        while True:
+            try:
+                roll = self._look()
+                is_busy = self._runner is not None and self._runner.is_busy
+                if not is_busy and (roll.ended_at or roll.state in stops):
+                    self.is_done = roll.state == RollState.DONE and not roll.failed
+                    return roll
+                if self._runner:
+                    self._runner.tend(roll)
+                wait_s = min(max(SOONEST_LOOK_S, roll.total / ROWS_PER_S), SLOWEST_LOOK_S)
+            except Unreachable as failure:
+                self._note(f"Still trying. {failure}")
+            time.sleep(wait_s)
+
+    def on_interrupt(self) -> RollView:
+        if self._runner is None:
+            message = f"Detached. The roll goes on: see `forewarn roll status {self._group}`."
+            stderr().print(message, soft_wrap=True)
+            raise typer.Exit(130)
+        self._note("Pausing, once the commands that run have ended. Ctrl-C again ends them now.")
+        self._client.post("rolls/pause", {"group": self._group})
+        return self.until_it_stops(or_pauses=True)
+
+    def _look(self) -> RollView:
+        rolls = parsed(list[RollView], self._client.get("rolls", group=self._group))
+        roll = next((r for r in rolls if (r.id, r.group) == (self._id, self._group)), None)
+        if roll is None:
+            raise Failure(f"The roll of {self._group} has gone, or another has taken its place.")
+        screen = Screen()
+        for turn in sorted(roll.turns, key=lambda each: each.since):
+            self._write_news(screen, roll, turn)
+        screen.show()
+        if roll.state in (RollState.PAUSED, RollState.QUEUED):
+            self._note(f"{roll.group} is {roll.state}. {roll.note}")
+        elif not any(each.is_out or each.state == TurnState.SOAKING for each in roll.turns):
+            for turn in [each for each in roll.turns if each.state == TurnState.CALLED][:1]:
+                self._note(f"{turn.vm} is next. {turn.note}")
+        return roll
+
+    def _write_news(self, screen: Screen, roll: RollView, turn: TurnView) -> None:
+        state = state_cell(turn)
+        if turn.state == TurnState.PENDING or (turn.state == TurnState.CALLED and not turn.is_out):
+            return
+        if self._shown.get(turn.vm_id) != state.plain:
+            self._shown[turn.vm_id] = state.plain
+            progress = f"{utc(time.time(), '%H:%M:%S')} [{roll.done}/{roll.total}]"
+            note = "" if turn.state == TurnState.CALLED else turn.note
+            screen.say(styled(progress, FAINT), turn.vm, state, note)
+
+    def _note(self, text: str) -> None:
+        if text != self._last_note:
+            self._last_note = text
+            stderr().print(styled(text, FAINT), soft_wrap=True)

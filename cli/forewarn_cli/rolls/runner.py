@@ -1,0 +1,124 @@
+"""Running the operator's command, once for each VM that the control plane hands over."""
+
+import re
+import shutil
+import subprocess
+import threading
+import time
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import IO, Final
+
+from forewarn_cli.client.control import ControlClient, parsed
+from forewarn_cli.failures import Failure, UsageError, cause_of
+from forewarn_cli.output import inert, stderr, styled
+from forewarn_cli.screens.screen import FAINT
+from forewarn_contract.rolls import MAX_OUTPUT_CHARS, MAX_RESULTS, CommandResult, Job, RollView
+
+HEARTBEAT_S: Final = 15
+MAX_LINE_BYTES: Final = 64 * 1024
+# A child that outlives the command may hold its output open for ever.
+OUTPUT_WAIT_S: Final = 1
+_PLACEHOLDER: Final = re.compile(r"\{(vm|id|resource_group|instance_id)\}")
+# What Azure allows in these names. A VM must not be able to pass for an option.
+_PLAIN: Final = re.compile(r"(?!-)[-\w./()]+")
+
+
+class Runner:
+    def __init__(self, client: ControlClient, command: Sequence[str]) -> None:
+        program = shutil.which(command[0])
+        if program is None:
+            raise UsageError(f"There is no program called {command[0]} on this machine.")
+        if not any(map(_PLACEHOLDER.search, command[1:])):
+            raise UsageError(
+                "The command would be the same for every VM. "
+                "Put {vm}, {id}, {resource_group} or {instance_id} in an argument."
+            )
+        self.id = str(uuid.uuid4())
+        self._client, self._program, self._arguments = client, program, command[1:]
+        # By event and attempt. None is ever begun twice, however often it is handed over.
+        self._begun: dict[tuple[str, int], threading.Thread] = {}
+        self._results: list[CommandResult] = []
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._called_at = -float("inf")
+        self._may_have_missed_jobs = False
+
+    @property
+    def is_busy(self) -> bool:
+        is_running = any(each.is_alive() for each in self._begun.values())
+        return is_running or bool(self._results) or self._may_have_missed_jobs
+
+    def tend(self, roll: RollView) -> None:
+        is_due = time.monotonic() - self._called_at >= HEARTBEAT_S or self._may_have_missed_jobs
+        if is_due or self._results or any(each.is_ready for each in roll.turns):
+            for job in self._call(roll.group):
+                if (key := (job.event_id, job.attempt)) not in self._begun:
+                    self._begun[key] = threading.Thread(target=self._run, args=(job,), daemon=True)
+                    self._begun[key].start()
+
+    def leave(self, group: str) -> None:
+        """Ends any command that still runs. If the word is lost, our silence will say it."""
+        for process in self._processes:
+            process.terminate()
+        with suppress(Failure):
+            self._call(group, leaving=True)
+
+    def _call(self, group: str, *, leaving: bool = False) -> list[Job]:
+        results = self._results[:MAX_RESULTS]
+        request = {"group": group, "runner": self.id, "leaving": leaving}
+        self._may_have_missed_jobs = True
+        body = {**request, "results": [each.model_dump() for each in results]}
+        jobs = parsed(list[Job], self._client.post("rolls/work", body))
+        del self._results[: len(results)]
+        self._called_at, self._may_have_missed_jobs = time.monotonic(), False
+        return jobs
+
+    def _run(self, job: Job) -> None:
+        tail = bytearray()
+        try:
+            code = self._exit_code(job, tail)
+            how = f"exited with status {code}" if code > 0 else f"was ended by signal {-code}"
+            problem = how if code else ""
+        except OSError as error:
+            problem = f"could not be started: {cause_of(error)}"[:100]
+        output = tail.decode(errors="replace")[-MAX_OUTPUT_CHARS:] if problem else ""
+        self._results.append(
+            CommandResult(
+                event_id=job.event_id, attempt=job.attempt, problem=problem, output=output
+            )
+        )
+
+    def _exit_code(self, job: Job, tail: bytearray) -> int:
+        values = {
+            "vm": job.vm,
+            "id": job.resource_id,
+            "resource_group": job.resource_group,
+            "instance_id": job.resource_id.rpartition("/")[2],
+        }
+        if not all(map(_PLAIN.fullmatch, values.values())):
+            raise OSError("the VM's name or id is not one that Azure would give")
+        arguments = [_PLACEHOLDER.sub(lambda found: values[found[1]], a) for a in self._arguments]
+        # In a session of its own, so that Ctrl-C does not cut its work short.
+        process = subprocess.Popen(
+            [self._program, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        self._processes.append(process)
+        reader = threading.Thread(target=_relay, args=(job.vm, process.stdout, tail), daemon=True)
+        reader.start()
+        code = process.wait()
+        reader.join(OUTPUT_WAIT_S)
+        return code
+
+
+def _relay(vm: str, output: IO[bytes], tail: bytearray) -> None:
+    console = stderr()
+    with output:
+        while line := output.readline(MAX_LINE_BYTES):
+            tail[:] = (tail + line)[-MAX_OUTPUT_CHARS:]
+            text = inert(line.decode(errors="replace").rstrip())
+            console.print(styled(f"{vm} |", FAINT), text, soft_wrap=True)

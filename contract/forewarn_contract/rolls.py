@@ -1,0 +1,176 @@
+"""Rolls and `forewarn drain`: their states, requests and answers."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, Final
+
+from pydantic import BaseModel, Field
+
+from forewarn_contract.moment import Moment
+from forewarn_contract.requests import MAX_REASON_CHARS, Name
+from forewarn_protocol.limits import MAX_NAME_CHARS
+from forewarn_protocol.turns import TASK_NAME_PATTERN
+
+DEFAULT_SOAK_S: Final = 120
+MAX_WAIT_S: Final = 7 * 86400
+MAX_RESULTS: Final = 200
+MAX_OUTPUT_CHARS: Final = 1000
+
+
+class RollState(StrEnum):
+    QUEUED = "queued"  # behind the group before it in a glob
+    RUNNING = "running"
+    PAUSED = "paused"
+    HALTED = "halted"
+    CANCELLED = "cancelled"
+    DONE = "done"
+
+
+class TurnState(StrEnum):
+    PENDING = "pending"
+    # The VM has its event, which queues, drains and gets its go-ahead like any other.
+    CALLED = "called"
+    WORKING = "working"
+    REBOOTING = "rebooting"
+    RECOVERING = "recovering"
+    SOAKING = "soaking"
+    DONE = "done"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+OVER: Final = (RollState.CANCELLED, RollState.DONE)
+AT_WORK: Final = (TurnState.WORKING, TurnState.REBOOTING)
+COMING_BACK: Final = (TurnState.RECOVERING, TurnState.SOAKING)
+UNDER_WAY: Final = (*AT_WORK, *COMING_BACK)
+
+# Chosen by the caller, which makes a repeated request harmless.
+Token = Annotated[str, Field(pattern=r"^[0-9A-Za-z-]{8,64}$")]
+Why = Annotated[str, Field(min_length=1, max_length=MAX_REASON_CHARS, pattern=r"\S")]
+
+
+class StartRequest(BaseModel):
+    id: Token
+    group: Name = Field(description="A name or a glob")
+    reason: Why
+    # Exactly one of these: a task that the VMs declare, or the command line that does the work.
+    task: str | None = Field(None, pattern=TASK_NAME_PATTERN)
+    runner: Token | None = None
+    soak_s: float = Field(DEFAULT_SOAK_S, ge=0, le=MAX_WAIT_S)
+    max_failures: int = Field(0, ge=0, le=10**6)
+    alone: bool = False
+    despite_hold: bool = False
+
+
+class RollRequest(BaseModel):
+    group: Name = Field(description="A name or a glob")
+
+
+class ResumeRequest(RollRequest):
+    runner: Token | None = None
+
+
+class CommandResult(BaseModel):
+    event_id: str = Field(max_length=MAX_NAME_CHARS)
+    attempt: int = Field(ge=0)
+    # Such as "exited with status 3". Empty if it succeeded.
+    problem: str = Field("", max_length=MAX_NAME_CHARS)
+    output: str = Field("", max_length=MAX_OUTPUT_CHARS)
+
+
+class WorkRequest(BaseModel):
+    """The command line is alive, has these results, and takes on every VM that is ready."""
+
+    group: Name
+    runner: Token
+    results: list[CommandResult] = Field([], max_length=MAX_RESULTS)
+    # It takes on no more, and the roll pauses.
+    leaving: bool = False
+
+
+class UndrainRequest(BaseModel):
+    vm: Name
+    group: Name | None = None
+
+
+class DrainRequest(UndrainRequest):
+    id: Token
+    reason: Why
+    wait_s: float = Field(gt=0, le=MAX_WAIT_S)
+    alone: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnView:
+    vm: str
+    vm_id: str
+    zone: str
+    state: TurnState
+    since: Moment
+    # What it waits for, or why it failed or was skipped.
+    note: str
+    # For `forewarn explain`. Empty until it is called.
+    event_id: str
+    attempt: int
+    # It has its slot, or failed and is kept out.
+    is_out: bool
+    # Drained, with its go-ahead, and the work has yet to begin.
+    is_ready: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class RollView:
+    id: str
+    group: str
+    # Empty: a command on the operator's machine does the work.
+    task: str
+    reason: str
+    actor: str
+    state: RollState
+    # Why it is not running.
+    note: str
+    started_at: Moment
+    # Set once it is over, and no turn is under way.
+    ended_at: Moment | None
+    soak_s: float
+    total: int
+    done: int
+    failed: int
+    skipped: int
+    # In order. `status` gives only those that are under way or have failed.
+    turns: tuple[TurnView, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RollPlan:
+    group: str
+    # The VMs that take part, in order.
+    turns: tuple[TurnView, ...]
+    at_once: int
+    turn_s: float
+    # False: `turn_s` is assumed, since the group has had no roll.
+    turn_is_known: bool
+    expected_s: float
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """One run of the operator's command."""
+
+    event_id: str
+    attempt: int
+    vm: str
+    resource_id: str
+    resource_group: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class DrainView:
+    group: str
+    vm: str
+    vm_id: str
+    # None: no `forewarn drain` holds it.
+    turn: TurnView | None
+    phase: str
+    is_serving: bool

@@ -1,0 +1,40 @@
+"""The trouble that rolls can be in."""
+
+from collections.abc import Iterator
+
+from forewarn_contract.alerts import AlertKind
+from forewarn_contract.rolls import AT_WORK, RollState, TurnState
+from forewarn_control.core.draft import Draft
+from forewarn_control.core.rolls.state import Turn
+from forewarn_protocol.events import EventSource, EventType
+
+
+def roll_troubles(draft: Draft) -> Iterator[tuple[AlertKind, tuple[str], str]]:
+    """Each with its VM's name, and the event to explain."""
+    roll = draft.roll
+    for turn in draft.turns.values():
+        names, key = (turn.vm_name,), turn.event.key if turn.event else ""
+        is_its = roll is not None and turn.owner == roll.id
+        if turn.state is TurnState.FAILED and roll and is_its and roll.state is RollState.HALTED:
+            yield AlertKind.ROLL_HALTED, names, key
+        elif turn.state is TurnState.FAILED and turn.kept_out:
+            yield AlertKind.STAYS_OUT, names, key
+        elif (
+            roll and is_its and roll.unattended and (turn.holds or turn.state is TurnState.PENDING)
+        ):
+            yield AlertKind.ROLL_UNATTENDED, names, ""
+        if turn.state in AT_WORK:
+            yield from (
+                (AlertKind.EVENT_IN_MID_WORK, names, each) for each in _threats(draft, turn)
+            )
+
+
+def _threats(draft: Draft, turn: Turn) -> Iterator[str]:
+    """Azure's events that may cut the work short. The work itself may be behind a User's."""
+    member, soon = draft.members.get(turn.vm_id), draft.now + draft.rules.timings.distant_event_s
+    for report in member.picture.events if member else ():
+        event = report.event
+        is_harmless = event.is_maintenance or event.type == EventType.FREEZE
+        is_asked_for = event.source == EventSource.USER and not event.ends_vm
+        if not (is_harmless or is_asked_for) and event.last_moment(0) <= soon:
+            yield event.key

@@ -1,0 +1,157 @@
+"""What an operator can do to a roll. Each is safe to repeat, since a commit may be retried."""
+
+from dataclasses import replace
+
+from forewarn_contract.reasons import Reason, Verdict
+from forewarn_contract.refusals import Clash
+from forewarn_contract.rolls import (
+    OVER,
+    CommandResult,
+    RollState,
+    StartRequest,
+    TurnState,
+    WorkRequest,
+)
+from forewarn_contract.wording import counted
+from forewarn_control.core.draft import Draft
+from forewarn_control.core.rolls.calling import begin_work, is_ready, why_unable
+from forewarn_control.core.rolls.moves import fail, move, move_roll, skip, turns_of
+from forewarn_control.core.rolls.plans import plan_roll
+from forewarn_control.core.rolls.progress import work_is_done
+from forewarn_control.core.rolls.state import Roll, Turn
+from forewarn_control.core.rolls.steering import (
+    fail_unreported,
+    is_runner_lost,
+    steer_roll,
+    summary_of,
+)
+from forewarn_protocol.steps import Step
+
+
+def start(draft: Draft, request: StartRequest, actor: str, after: str) -> None:
+    if draft.roll and draft.roll.id == request.id:
+        return
+    plan = plan_roll(draft, request)
+    for turn in plan.turns:
+        draft.put_turn(turn)
+    for turn in plan.unable:
+        if not turn.kept_out:
+            skip(draft, turn, f"{turn.vm_name} {why_unable(draft.members[turn.vm_id], '')}.")
+    draft.roll = Roll(
+        id=request.id,
+        group=draft.before.name,
+        task=request.task or "",
+        reason=request.reason,
+        actor=actor,
+        started_at=draft.now,
+        soak_s=request.soak_s,
+        max_failures=request.max_failures,
+        total=len(plan.turns) + len(plan.unable),
+        after=after,
+        state=RollState.QUEUED if after else RollState.RUNNING,
+        note=f"It follows {after}." if after else "",
+        runner=request.runner or "",
+        runner_heard_at=draft.now,
+    )
+    work = f"the task {request.task}" if request.task else "a command"
+    despite = ", despite any hold" if request.despite_hold else ""
+    deed = f"{actor} began to roll {work} over {counted(draft.roll.total, 'VM')}{despite}"
+    message = f"{deed}: {request.reason}"
+    draft.record((Roll, ""), Step.ROLL_STARTED, Reason.BY_OPERATOR, message, actor=actor)
+
+
+def pause(draft: Draft, actor: str) -> None:
+    roll = draft.roll
+    if roll and (roll.state in (RollState.RUNNING, RollState.QUEUED) or roll.unattended):
+        move_roll(draft, roll, RollState.PAUSED, _by(f"{actor} paused it."), actor)
+
+
+def cancel(draft: Draft, actor: str) -> None:
+    """Work that has begun is left to end: a patch that is cut short does the most harm."""
+    roll = draft.roll
+    if roll and roll.state not in OVER:
+        message = f"{actor} cancelled it: {summary_of(turns_of(draft, roll), roll.total)}."
+        move_roll(draft, roll, RollState.CANCELLED, _by(message), actor)
+
+
+def is_resumable(roll: Roll) -> bool:
+    has_failures = roll.outcome is not None and roll.outcome.failed > 0
+    return roll.state not in OVER or (roll.state is RollState.DONE and has_failures)
+
+
+def resume(draft: Draft, actor: str, runner: str | None) -> None:
+    roll = draft.roll
+    if roll is None or not is_resumable(roll):
+        return
+    if runner != roll.runner:
+        roll = _with_runner(draft, roll, runner)
+    if roll.state in (RollState.RUNNING, RollState.QUEUED):
+        return
+    failed = [each for each in turns_of(draft, roll) if each.state is TurnState.FAILED]
+    for turn in failed:
+        move(draft, turn, TurnState.PENDING, turn.note)
+    retry = f", to try {counted(len(failed), 'VM')} again" if failed else ""
+    # Whatever was mended is as untried as the work was at first.
+    roll = replace(roll, proven=roll.proven and not failed, outcome=None)
+    roll = move_roll(draft, roll, RollState.RUNNING, _by(f"{actor} resumed it{retry}."), actor)
+    if roll.after:
+        draft.roll = replace(roll, state=RollState.QUEUED, note=f"It follows {roll.after}.")
+
+
+def _with_runner(draft: Draft, roll: Roll, runner: str | None) -> Roll:
+    group, is_attended = draft.before.name, not (roll.after or is_runner_lost(draft, roll))
+    if runner is None:
+        if roll.task or roll.after or (is_attended and roll.state is RollState.PAUSED):
+            return roll
+        message = (
+            "Its command is not stored, so give it again: "
+            f"`forewarn roll resume {group} -- COMMAND`."
+        )
+        raise Clash("needs_command", message)
+    if roll.task:
+        raise Clash("needs_no_command", f"It runs the task {roll.task}, so give no command.")
+    is_at_work = any(each.state is TurnState.WORKING for each in turns_of(draft, roll))
+    if is_attended and (is_at_work or roll.state is RollState.RUNNING):
+        message = "Another command line is doing its work. If that has died, wait two minutes."
+        raise Clash("roll_under_way", message)
+    fail_unreported(draft, roll)
+    draft.roll = replace(roll, runner=runner, runner_heard_at=draft.now)
+    return draft.roll
+
+
+def attend(draft: Draft, request: WorkRequest, actor: str) -> None:
+    """Take the results of the command line, and give it each VM that is ready."""
+    roll = draft.roll
+    if roll is None or roll.runner != request.runner:
+        message = f"The roll of {draft.before.name} is no longer this command line's."
+        raise Clash("not_the_runner", message)
+    draft.roll = roll = replace(roll, runner_heard_at=draft.now)
+    if roll.unattended:
+        roll = move_roll(draft, roll, RollState.RUNNING, _by("Its command line is back."), actor)
+    results = {(each.event_id, each.attempt): each for each in request.results}
+    for turn in turns_of(draft, roll):
+        result = results.get((turn.event.key, turn.attempt)) if turn.event else None
+        if result and turn.is_job_of(request.runner):
+            _take_result(draft, turn, result)
+    if request.leaving:
+        fail_unreported(draft, roll)
+        draft.roll = replace(roll, runner="")
+        pause(draft, actor)
+    # A failure must halt the roll before another VM is taken on.
+    steer_roll(draft)
+    for turn in turns_of(draft, roll):
+        if is_ready(draft, turn):
+            begin_work(draft, turn, request.runner)
+
+
+def _take_result(draft: Draft, turn: Turn, result: CommandResult) -> None:
+    if not result.problem:
+        work_is_done(draft, turn)
+        return
+    output = f"\nIts output ended:\n{result.output.strip()}" if result.output.strip() else ""
+    verdict = Verdict(Reason.WORK_FAILED, f"The command {result.problem}.{output}")
+    fail(draft, turn, verdict, keep_out=True)
+
+
+def _by(message: str) -> Verdict:
+    return Verdict(Reason.BY_OPERATOR, message)

@@ -1,0 +1,150 @@
+"""What a roll would do in a group, and whatever its operator should know first."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import median_low
+from typing import Final
+
+from forewarn_contract.refusals import Clash
+from forewarn_contract.rolls import StartRequest
+from forewarn_contract.wording import listed
+from forewarn_control.core.budget import Budget
+from forewarn_control.core.draft import Draft
+from forewarn_control.core.rolls.calling import at_once, places_in, why_unable
+from forewarn_control.core.rolls.state import Turn, turn_key
+from forewarn_control.core.state import Member
+from forewarn_protocol.clock import format_duration, iso_time
+from forewarn_protocol.events import EventSource
+from forewarn_protocol.sync import GROUP_TAG
+
+# The least that Azure gives of a Reboot or Redeploy.
+SHORTEST_NOTICE_S: Final = 600
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    # Of the members that can take part, in order, and then of those that cannot.
+    turns: Sequence[Turn]
+    unable: Sequence[Turn]
+    at_once: int
+    turn_s: float
+    turn_is_known: bool
+    expected_s: float
+    warnings: tuple[str, ...]
+
+
+def plan_roll(draft: Draft, request: StartRequest) -> Plan:
+    """Raises `Clash` if the roll must not start."""
+    budget, task = Budget(draft), request.task or ""
+    members = sorted(budget.members.values(), key=lambda each: (len(each.name), each.name))
+    members = [each for each in members if each.vm_id in draft.members]
+    _refuse_if_busy(draft, request)
+    refuse_if_no_room(draft, budget, alone=request.alone)
+    able = [each for each in members if not why_unable(each, "")]
+    if lacking := [each.name for each in able if why_unable(each, task)]:
+        message = f"No [tasks.{task}] is declared on {listed(lacking)}, in {draft.before.name}."
+        raise Clash("no_such_task", f"{message} Add it to their config, and restart their agents.")
+    turns = {
+        each.vm_id: _turn_for(draft, budget, each, request, position)
+        for position, each in enumerate(members)
+    }
+    ordered = sorted((turns.pop(each.vm_id) for each in able), key=places_in(budget))
+    recent = draft.group_row.turns_s.get(EventSource.ROLL)
+    turn_s = median_low(recent) if recent else draft.rules.timings.first_turn_s
+    zones = Counter(each.zone for each in ordered[1:])
+    rounds = sum(math.ceil(count / at_once(budget)) for count in zones.values())
+    return Plan(
+        turns=ordered,
+        unable=list(turns.values()),
+        at_once=at_once(budget),
+        turn_s=turn_s,
+        turn_is_known=bool(recent),
+        expected_s=(1 + rounds) * turn_s + request.soak_s if ordered else 0,
+        warnings=(
+            *_of_members(budget, members, able),
+            *_of_timing(draft, budget, able, request, turn_s),
+        ),
+    )
+
+
+def refuse_if_no_room(draft: Draft, budget: Budget, *, alone: bool) -> None:
+    group = draft.before.name
+    if budget.slots < 1:
+        message = f"The policy lets no VM of {group} be unavailable. Add a VM, or widen it."
+        raise Clash("never_fits", message)
+    if len(budget.members) == 1 and not (alone or draft.rules.policy.windows):
+        message = (
+            f"{group} has one member, so nothing would be left serving. Give it and its peers one "
+            f"`{GROUP_TAG}` tag, or add --alone."
+        )
+        raise Clash("only_member", message)
+
+
+def _refuse_if_busy(draft: Draft, request: StartRequest) -> None:
+    roll, group = draft.roll, draft.before.name
+    if roll and not roll.outcome and roll.id != request.id:
+        message = (
+            f"{group} has a roll already ({roll.state}, by {roll.actor}: {roll.reason}). "
+            f"See `forewarn roll status {group}`, and let it finish or cancel it."
+        )
+        raise Clash("roll_under_way", message)
+
+
+def _turn_for(
+    draft: Draft, budget: Budget, member: Member, request: StartRequest, position: int
+) -> Turn:
+    turn = Turn(
+        vm_id=member.vm_id,
+        vm_name=member.name,
+        zone=budget.zone_of.get(member.vm_id, ""),
+        owner=request.id,
+        position=position,
+        alone=request.alone,
+        despite_hold=request.despite_hold,
+        since=draft.now,
+    )
+    old = draft.turns.get(turn_key(member.vm_id, EventSource.ROLL))
+    # An earlier roll's failed VM stays out, and is this one's first.
+    if old and old.kept_out:
+        return replace(turn, kept_out=True, event=old.event, attempt=old.attempt)
+    return turn
+
+
+def _of_members(budget: Budget, members: Sequence[Member], able: Sequence[Member]) -> Iterator[str]:
+    unable = defaultdict(list)
+    for member in members:
+        unable[why_unable(member, "")].append(member.name)
+    yield from (f"Skipped, as each {why}: {listed(names)}." for why, names in unable.items() if why)
+    agents = {each.name: each.picture.agent for each in able}
+    if blind := [
+        name for name, each in agents.items() if {"health", "ready"}.isdisjoint(each.hooks)
+    ]:
+        yield f"No `health` or `ready` hook can judge the soak on {listed(blind)}."
+    if bare := [name for name, each in agents.items() if not each.can_drain]:
+        yield f"With no `drain` hook or [traffic], nothing is drained on {listed(bare)}."
+    if one_way := [name for name, each in agents.items() if each.drain_is_one_way]:
+        yield f"Only a reboot undoes the `drain` hook on {listed(one_way)}, so end with one."
+    if silent := [each.name for each in able if budget.silence.of(each)]:
+        yield f"The roll cannot finish until these are heard from, or leave: {listed(silent)}."
+
+
+def _of_timing(
+    draft: Draft, budget: Budget, able: Sequence[Member], request: StartRequest, turn_s: float
+) -> Iterator[str]:
+    rules = draft.rules
+    lead_s = max((each.picture.agent.drain_lead_s for each in able), default=0)
+    if budget.slots == 1 and len(budget.members) > 1 and turn_s > SHORTEST_NOTICE_S - lead_s:
+        yield (
+            f"With one slot, a turn of {format_duration(turn_s)} outlasts Azure's notice: an event "
+            f"for another VM can force its drain in {format_duration(SHORTEST_NOTICE_S - lead_s)}."
+        )
+    if request.despite_hold:
+        return
+    for hold in rules.holds:
+        yield f"It waits for a hold until {iso_time(hold.until)}, unless --despite-hold is given."
+    if any(each.covers(draft.now) for each in rules.policy.blackouts):
+        yield "It waits for a blackout to end, unless --despite-hold is given."
+    if rules.next_window and not rules.window_is_open:
+        yield f"It waits for the window that opens at {iso_time(rules.next_window)}."

@@ -1,0 +1,135 @@
+"""How rolls and drains stand. Whoever watches one asks often, so no member's row is read."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from forewarn_contract.policy.document import matches
+from forewarn_contract.refusals import NotFound
+from forewarn_contract.rolls import (
+    UNDER_WAY,
+    DrainView,
+    RollPlan,
+    RollView,
+    TurnState,
+    TurnView,
+)
+from forewarn_control.core.draft import Draft
+from forewarn_control.core.rolls.plans import Plan
+from forewarn_control.core.rolls.progress import is_serving
+from forewarn_control.core.rolls.state import Roll, Turn, turn_key
+from forewarn_control.core.state import GroupState, TrackedEvent
+from forewarn_control.services.plane import ControlPlane
+from forewarn_control.storage.rows.groups import (
+    EVENT,
+    MEMBER,
+    ROLL,
+    TURN,
+    all_rolls,
+    partition_of,
+)
+from forewarn_protocol.events import EventSource
+
+Events = Mapping[str, TrackedEvent]
+
+
+def roll_views(plane: ControlPlane, match: str, *, exact: bool = False) -> list[RollView]:
+    """The latest roll of each group. A name reads no other group."""
+    store, views = plane.store, []
+    if exact or not any(character in match for character in "*?["):
+        stored = ROLL.get(store, partition_of(match.lower()))
+        rolls = [stored.value] if stored else []
+    else:
+        rolls = [each for each in all_rolls(store) if matches(match, each.group)]
+    for roll in sorted(rolls, key=lambda each: each.group):
+        partition = partition_of(roll.group)
+        turns = [each.value for each in TURN.all(store, partition)]
+        events = {each.value.key: each.value for each in EVENT.all(store, partition)}
+        views.append(_roll_view(roll, turns, events))
+    return views
+
+
+def open_roll_view(state: GroupState) -> RollView | None:
+    """For `status`: while it lasts or keeps a VM out, and with only the turns that matter now."""
+    roll, turns = state.roll, state.turns.values()
+    if roll is None or (roll.outcome and not any(each.kept_out for each in turns)):
+        return None
+    view = _roll_view(roll, turns, state.events)
+    shown = (TurnState.CALLED, *UNDER_WAY, TurnState.FAILED)
+    return replace(view, turns=tuple(each for each in view.turns if each.state in shown))
+
+
+def _roll_view(roll: Roll, turns: Iterable[Turn], events: Events) -> RollView:
+    own = [each for each in turns if each.source == EventSource.ROLL and each.owner == roll.id]
+    counts, outcome = Counter(each.state for each in own), roll.outcome
+    return RollView(
+        id=roll.id,
+        group=roll.group,
+        task=roll.task,
+        reason=roll.reason,
+        actor=roll.actor,
+        state=roll.state,
+        note=roll.note,
+        started_at=roll.started_at,
+        ended_at=outcome.at if outcome else None,
+        soak_s=roll.soak_s,
+        total=roll.total,
+        done=outcome.done if outcome else counts[TurnState.DONE],
+        failed=outcome.failed if outcome else counts[TurnState.FAILED],
+        skipped=outcome.skipped if outcome else counts[TurnState.SKIPPED],
+        turns=tuple(
+            _turn_view(each, events) for each in sorted(own, key=lambda t: (t.zone, t.position))
+        ),
+    )
+
+
+def _turn_view(turn: Turn, events: Events) -> TurnView:
+    tracked = events.get(turn.event.key) if turn.event else None
+    is_called, note = turn.state is TurnState.CALLED, turn.note
+    if is_called:
+        note = tracked.message if tracked else "It learns of its turn at its next heartbeat."
+    return TurnView(
+        vm=turn.vm_name,
+        vm_id=turn.vm_id,
+        zone=turn.zone,
+        state=turn.state,
+        since=turn.since,
+        note=note,
+        event_id=turn.event.key if turn.event else "",
+        attempt=turn.attempt,
+        is_out=turn.kept_out or bool(tracked and tracked.holders),
+        is_ready=is_called and tracked is not None and tracked.is_approved,
+    )
+
+
+def plan_view(draft: Draft, plan: Plan) -> RollPlan:
+    return RollPlan(
+        group=draft.before.name,
+        turns=tuple(_turn_view(each, {}) for each in plan.turns),
+        at_once=plan.at_once,
+        turn_s=plan.turn_s,
+        turn_is_known=plan.turn_is_known,
+        expected_s=plan.expected_s,
+        warnings=plan.warnings,
+    )
+
+
+def drain_view(plane: ControlPlane, group: str, vm_id: str) -> DrainView:
+    store, partition = plane.store, partition_of(group.lower())
+    stored = MEMBER.get(store, partition, vm_id.lower())
+    if stored is None:
+        raise NotFound("no_such_vm", f"{group} has no VM with the vmId {vm_id}.")
+    member = stored.value
+    turn = TURN.get(store, partition, turn_key(member.vm_id, EventSource.DRAIN))
+    reported = (EVENT.get(store, partition, each.event.key) for each in member.picture.events)
+    events = {each.value.key: each.value for each in reported if each}
+    # Until it has dropped an order that was taken back, it may yet act on it.
+    is_clear = not any(each.event.is_ordered and each.holders for each in events.values())
+    return DrainView(
+        group=member.group,
+        vm=member.name,
+        vm_id=member.vm_id,
+        turn=_turn_view(turn.value, events) if turn else None,
+        phase=member.picture.phase,
+        is_serving=is_serving(member) and is_clear,
+    )

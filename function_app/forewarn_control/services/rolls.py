@@ -1,0 +1,130 @@
+"""An operator's `roll`, `drain` and `undrain`: find what they name, and amend it in a pass."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from forewarn_contract.policy.document import matches
+from forewarn_contract.refusals import BadInput, Clash, NotFound
+from forewarn_contract.rolls import (
+    OVER,
+    DrainRequest,
+    DrainView,
+    Job,
+    RollPlan,
+    RollView,
+    StartRequest,
+    UndrainRequest,
+    WorkRequest,
+)
+from forewarn_control.core.decide import Amendment
+from forewarn_control.core.draft import Draft
+from forewarn_control.core.rolls import commands, parking
+from forewarn_control.core.rolls.plans import plan_roll
+from forewarn_control.core.rolls.state import Roll
+from forewarn_control.services.operations import find_vm
+from forewarn_control.services.passes import run_pass
+from forewarn_control.services.plane import ControlPlane
+from forewarn_control.services.queries.rolls import drain_view, plan_view, roll_views
+from forewarn_control.services.queries.status import drafts
+from forewarn_control.storage.rows.fleet import load_fleet
+from forewarn_control.storage.rows.groups import ROLL, all_rolls, partition_of
+
+
+def plan_rolls(plane: ControlPlane, request: StartRequest) -> list[RollPlan]:
+    """For each group, in order. It refuses whatever `start_rolls` would."""
+    if (request.task is None) == (request.runner is None):
+        raise BadInput("malformed", "Give either a task or a runner.")
+    found = drafts(plane, load_fleet(plane.store), request.group.strip())
+    plans = [
+        plan_view(draft, plan_roll(draft, request)) for draft in found if draft.present_members()
+    ]
+    if not plans:
+        message = f"No group matches {request.group}. `forewarn status --all` lists them."
+        raise NotFound("no_such_group", message)
+    if not any(each.turns for each in plans):
+        reasons = " ".join(warning for each in plans for warning in each.warnings)
+        raise Clash("nothing_to_roll", f"No VM can take part. {reasons}".strip())
+    return sorted(plans, key=lambda each: each.group)
+
+
+def start_rolls(plane: ControlPlane, request: StartRequest, actor: str) -> list[RollPlan]:
+    plans, after = plan_rolls(plane, request), ""
+    for plan in plans:
+        amendment = partial(commands.start, request=request, actor=actor, after=after)
+        run_pass(plane, plan.group, amendment)
+        after = plan.group
+    return plans
+
+
+def pause_rolls(plane: ControlPlane, match: str, actor: str) -> list[RollView]:
+    return _amend(plane, _chosen(plane, match, _is_open), partial(commands.pause, actor=actor))
+
+
+def cancel_rolls(plane: ControlPlane, match: str, actor: str) -> list[RollView]:
+    return _amend(plane, _chosen(plane, match, _is_open), partial(commands.cancel, actor=actor))
+
+
+def resume_rolls(plane: ControlPlane, match: str, actor: str, runner: str | None) -> list[RollView]:
+    rolls = _chosen(plane, match, commands.is_resumable)
+    if runner and len({each.id for each in rolls}) > 1:
+        raise BadInput("ambiguous_roll", f"{match} matches several rolls. Name one's group.")
+    return _amend(plane, rolls, partial(commands.resume, actor=actor, runner=runner))
+
+
+def do_work(plane: ControlPlane, request: WorkRequest, actor: str) -> list[Job]:
+    """Every job that this runner has yet to report on, so that a lost answer loses none."""
+    group = request.group.lower()
+    if not ROLL.get(plane.store, partition_of(group)):
+        raise NotFound("no_such_roll", f"{request.group} has no roll.")
+    state = run_pass(plane, group, partial(commands.attend, request=request, actor=actor))
+    return [
+        Job(
+            event_id=turn.event.key,
+            attempt=turn.attempt,
+            vm=vm.name,
+            resource_id=vm.resource_id,
+            resource_group=vm.resource_group,
+        )
+        for turn in state.turns.values()
+        if turn.event and turn.is_job_of(request.runner)
+        for vm in [state.members[turn.vm_id].picture.vm]
+    ]
+
+
+def drain_vm(plane: ControlPlane, request: DrainRequest, actor: str) -> DrainView:
+    return _amend_vm(plane, request, partial(parking.drain, request=request, actor=actor))
+
+
+def undrain_vm(plane: ControlPlane, request: UndrainRequest, actor: str) -> DrainView:
+    return _amend_vm(plane, request, partial(parking.undrain, actor=actor))
+
+
+def _amend_vm(
+    plane: ControlPlane, request: UndrainRequest, change: Callable[[Draft, str], None]
+) -> DrainView:
+    member = find_vm(plane, request.vm, request.group)
+    run_pass(plane, member.group, lambda draft: change(draft, member.vm_id))
+    return drain_view(plane, member.group, member.vm_id)
+
+
+def _is_open(roll: Roll) -> bool:
+    return roll.state not in OVER
+
+
+def _chosen(plane: ControlPlane, match: str, applies: Callable[[Roll], bool]) -> list[Roll]:
+    """The rolls of the groups that match, and those that were started to follow them."""
+    rolls = sorted(filter(applies, all_rolls(plane.store)), key=lambda each: each.group)
+    chosen: list[Roll] = []
+    for roll in rolls:
+        follows = any((each.id, each.group) == (roll.id, roll.after) for each in chosen)
+        if follows or matches(match.strip(), roll.group):
+            chosen.append(roll)
+    if not chosen:
+        message = f"No roll is under way in {match}. `forewarn roll status` lists them."
+        raise NotFound("no_such_roll", message)
+    return chosen
+
+
+def _amend(plane: ControlPlane, rolls: Iterable[Roll], amendment: Amendment) -> list[RollView]:
+    groups = [run_pass(plane, each.group, amendment).name for each in rolls]
+    return [view for group in groups for view in roll_views(plane, group, exact=True)]
