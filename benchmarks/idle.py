@@ -12,6 +12,7 @@ import psutil
 from benchmarks.figures import Figure, at_most
 from benchmarks.watchers import add_agent, add_baseline, deployed_fleet, poll_times, wait_for_polls
 from forewarn_sim.azure.compute import Vm
+from forewarn_sim.azure.serving import LoopbackServer, Response
 from forewarn_sim.fleet import Machine
 
 WINDOW_S: Final = 45
@@ -28,6 +29,7 @@ FLAT_KIB: Final = 256
 class Usage:
     cpu_ms_per_s: float
     resident_mib: float
+    hooks_cpu_ms_per_s: float
 
 
 @dataclass(frozen=True)
@@ -38,18 +40,25 @@ class Soak:
 
 
 def idle_usage(directory: Path, window_s: float = WINDOW_S) -> dict[str, Usage]:
-    with deployed_fleet(directory) as fleet:
+    with deployed_fleet(directory) as fleet, LoopbackServer(lambda _: Response()) as web:
+        driver = {"workload": {"driver": "web", "url": web.url}}
         machines = {
             "baseline": add_baseline(fleet, Vm("baseline")),
             "agent": add_agent(fleet, Vm("agent")),
             "Spot": add_agent(fleet, Vm("spot", spot=True)),
             "health hook": add_agent(fleet, Vm("checked"), {"health": ["true"]}),
+            "driver": fleet.add(Vm("web"), {**driver, "traffic": {"flag_file": directory / "out"}}),
         }
         wait_for_polls(fleet)
         before = {name: _cpu_s(machine) for name, machine in machines.items()}
+        hooks_before = {name: _hooks_cpu_s(machine) for name, machine in machines.items()}
         time.sleep(window_s)
         return {
-            name: Usage((_cpu_s(each) - before[name]) * 1000 / window_s, _resident_kib(each) / 1024)
+            name: Usage(
+                (_cpu_s(each) - before[name]) * 1000 / window_s,
+                _resident_kib(each) / 1024,
+                (_hooks_cpu_s(each) - hooks_before[name]) * 1000 / window_s,
+            )
             for name, each in machines.items()
         }
 
@@ -73,6 +82,11 @@ def idle_figures(directory: Path) -> Iterator[Figure]:
         yield Figure(f"Idle CPU, {name}", f"{each.cpu_ms_per_s / baseline.cpu_ms_per_s:.2f}x")
     detail = f"{agent.resident_mib:.1f} against {baseline.resident_mib:.1f} MiB"
     yield at_most("Idle memory", agent.resident_mib / baseline.resident_mib, 1.6, "{:.2f}x", detail)
+    driven = usage["driver"]
+    yield Figure("Idle memory, driver", f"{driven.resident_mib:.1f} MiB")
+    yield Figure(
+        "Idle CPU of the driver's own checks", f"{driven.hooks_cpu_ms_per_s:.1f} ms a second"
+    )
 
 
 def soak_figures(directory: Path) -> Iterator[Figure]:
@@ -100,6 +114,11 @@ def _process(machine: Machine) -> psutil.Process:
 
 def _resident_kib(machine: Machine) -> int:
     return _process(machine).memory_info().rss // 1024
+
+
+def _hooks_cpu_s(machine: Machine) -> float:
+    times = _process(machine).cpu_times()
+    return times.children_user + times.children_system
 
 
 def _cpu_s(machine: Machine) -> float:

@@ -22,7 +22,9 @@ LARGE: Final = 10_000
 # Ten times the VMs, with room for sorting them and for the caches.
 MOST_GROWTH: Final = 20
 
-_HOLD: Final = Hold(match="*", reason="Sale", actor="ops", at=0, until=START + 9 * DAY, strict=False)
+_HOLD: Final = Hold(
+    match="*", reason="Sale", actor="ops", at=0, until=START + 9 * DAY, strict=False
+)
 # The policy's defaults, the number of zones, the holds, the events' source, and the silent share.
 SHAPES: Final = {
     "a third silent": ("", 0, (), "Platform", 3),
@@ -54,7 +56,9 @@ def group_of(size: int, shape: str) -> tuple[GroupState, Rules]:
         members[vm.vm_id] = Member(
             group="web",
             scope="web",
-            picture=Picture(vm=vm, agent=AGENT, events=() if is_silent else (EventReport(event=event),)),
+            picture=Picture(
+                vm=vm, agent=AGENT, events=() if is_silent else (EventReport(event=event),)
+            ),
             mark=Mark(1, 1),
             standing=Standing.MEMBER,
             first_heard=0,

@@ -9,6 +9,7 @@ import psutil
 import pytest
 import yaml
 
+from forewarn_agent.config.workload import DRIVERS
 from forewarn_sim.azure.compute import Vm
 from release import agent, tools
 from tests.rigs.processes.site import Site, control_plane, wait_for_call
@@ -62,6 +63,22 @@ def test_the_agent_in_the_deb_goes_through_a_reboot(site, unpacked_deb, oldest_p
     site.see_through(event, machine)
     site.check_whole_history(machine, event)
     wait_for_call(machine, "recover")
+
+
+def test_every_driver_runs_from_the_deb_and_the_zip(unpacked_deb, windows, oldest_python):
+    """With no program on PATH and no server, each gets as far as saying so."""
+    script = (
+        "import subprocess, sys; sys.path.insert(0, sys.argv[1])\n"
+        "from forewarn_agent.config.workload import DRIVERS, Workload\n"
+        "nowhere = {'url': 'http://127.0.0.1:9', 'units': ['a'], 'hook_timeout_s': 1}\n"
+        "for name in DRIVERS: subprocess.run(Workload(name, nowhere).command('check'))"
+    )
+    for library in (unpacked_deb / "usr/lib/forewarn-agent", windows / "lib"):
+        command = [oldest_python, "-c", script, library]
+        done = subprocess.run(command, env={"PATH": "/none"}, capture_output=True, text=True)
+        lines = done.stderr.splitlines()
+        assert len(lines) == len(DRIVERS), done.stderr
+        assert all("does not answer" in line or "cannot be run" in line for line in lines), lines
 
 
 def test_the_example_image_passes_its_check_with_and_without_its_drop_in(
