@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Final
 
@@ -22,55 +22,65 @@ LARGE: Final = 10_000
 # Ten times the VMs, with room for sorting them and for the caches.
 MOST_GROWTH: Final = 20
 
-_HOLD: Final = Hold(
-    match="*", reason="Sale", actor="ops", at=0, until=START + 9 * DAY, strict=False
-)
-# The policy's defaults, the number of zones, the holds, the events' source, and the silent share.
-SHAPES: Final = {
-    "a third silent": ("", 0, (), "Platform", 3),
-    "in three zones": ("", 3, (), "Platform", 0),
-    "in three zones, a third silent": ("max_unavailable_zones = 1", 3, (), "Platform", 3),
-    "held": ("", 3, (_HOLD,), "Platform", 0),
-    "held, a third silent": ("", 3, (_HOLD,), "Platform", 3),
-    "above a floor, a third silent": ("min_available = 500", 3, (), "Platform", 3),
-    "restarted by their team, a third silent": ("", 0, (), "User", 3),
+_HOLD: Final = Hold(match="*", reason="", actor="", at=0, until=START + 9 * DAY, strict=False)
+
+
+@dataclass(frozen=True)
+class Wave:
+    """Each VM that is not silent has an event of its own, due within a minute a week from now."""
+
+    silent_one_in: int = 0
+    zones: int = 0
+    defaults: str = ""
+    holds: tuple[Hold, ...] = ()
+    types: tuple[str, ...] = ("Reboot",)
+
+
+WAVES: Final = {
+    "a third silent": Wave(3),
+    "a tenth silent": Wave(10),
+    "three zones": Wave(zones=3),
+    "a zone limit, a third silent": Wave(3, 3, "max_unavailable_zones = 1"),
+    "a floor, a third silent": Wave(3, 3, "min_available = 100"),
+    "a hold": Wave(zones=3, holds=(_HOLD,)),
+    "a hold, a tenth silent": Wave(10, 3, holds=(_HOLD,)),
+    "half of them long Freezes": Wave(zones=3, types=("Reboot", "Freeze")),
 }
 
 
-def group_of(size: int, shape: str) -> tuple[GroupState, Rules]:
-    """Each VM that is not silent has a Reboot of its own, about a week off."""
-    defaults, zones, holds, source, silent_one_in = SHAPES[shape]
-    members = {}
-    for index in range(size):
-        vm = replace(facts_of(vm_in(0, index)), zone=str(index % 7 % zones + 1) if zones else "")
-        event = Event(
-            id=f"event-{index}",
-            type="Reboot",
-            status="Scheduled",
-            source=source,
-            resources=(vm.name,),
-            not_before=START + 7 * DAY + index,
-        )
-        is_silent = bool(silent_one_in) and index % silent_one_in == 0
-        heard = START - (2000 if is_silent else 0)
-        members[vm.vm_id] = Member(
-            group="web",
-            scope="web",
-            picture=Picture(
-                vm=vm, agent=AGENT, events=() if is_silent else (EventReport(event=event),)
-            ),
-            mark=Mark(1, 1),
-            standing=Standing.MEMBER,
-            first_heard=0,
-            last_heard=heard,
-            heard_since=0,
-            changed_at=heard,
-            phase_since=0,
-            policy=AgentPolicy(),
-        )
-    policy = parse_policy(f"[defaults]\n{defaults}").for_group("web")
-    rules = Rules(now=START, policy=policy, holds=holds)
-    return GroupState(group_row=GroupRow(group="web"), members=members), rules
+def _member(wave: Wave, index: int, size: int) -> Member:
+    vm = replace(facts_of(vm_in(0, index)), zone=str(index % 7 % wave.zones) if wave.zones else "")
+    event = Event(
+        id=f"event-{index}",
+        type=wave.types[index % len(wave.types)],
+        status="Scheduled",
+        resources=(vm.name,),
+        not_before=START + 7 * DAY + 60 * index // size,
+    )
+    is_silent = wave.silent_one_in > 0 and index % wave.silent_one_in == 0
+    heard = START - (2000 if is_silent else 0)
+    return Member(
+        group="web",
+        scope="web",
+        picture=Picture(
+            vm=vm, agent=AGENT, events=() if is_silent else (EventReport(event=event),)
+        ),
+        mark=Mark(1, 1),
+        standing=Standing.MEMBER,
+        first_heard=0,
+        last_heard=heard,
+        heard_since=0,
+        changed_at=heard,
+        phase_since=0,
+        policy=AgentPolicy(),
+    )
+
+
+def group_of(size: int, wave: Wave) -> tuple[GroupState, Rules]:
+    members = (_member(wave, index, size) for index in range(size))
+    state = GroupState(group_row=GroupRow(group="web"), members={m.vm_id: m for m in members})
+    policy = parse_policy(f"[defaults]\n{wave.defaults}").for_group("web")
+    return state, Rules(now=START, policy=policy, holds=wave.holds)
 
 
 def two_passes(state: GroupState, rules: Rules) -> None:
@@ -83,16 +93,16 @@ def two_passes(state: GroupState, rules: Rules) -> None:
     decide(replace(state, members=members), replace(rules, now=START + 2))
 
 
-def _pass_s(size: int, shape: str) -> float:
-    state, rules = group_of(size, shape)
+def _pass_s(size: int, wave: Wave) -> float:
+    state, rules = group_of(size, wave)
     began = time.process_time()
     two_passes(state, rules)
     return (time.process_time() - began) / 2
 
 
 def figures(_: Path) -> Iterator[Figure]:
-    for shape in SHAPES:
-        small_s, large_s = _pass_s(SMALL, shape), _pass_s(LARGE, shape)
+    for name, wave in WAVES.items():
+        small_s, large_s = _pass_s(SMALL, wave), _pass_s(LARGE, wave)
         detail = f"{small_s:.2f} s and {large_s:.2f} s"
-        measure = f"A pass for {LARGE:,} VMs against {SMALL:,}, {shape}"
+        measure = f"A pass for {LARGE:,} VMs against {SMALL:,}, {name}"
         yield at_most(measure, large_s / small_s, MOST_GROWTH, "{:.0f} times", detail)

@@ -112,7 +112,7 @@ def test_an_unreadable_policy_falls_back_until_one_is_applied(receiver, is_from_
     assert "version 1 is in force" in world.alerts()["unreadable_row"].message
     base = plan_policy(world.plane, text).base_version
     assert apply_policy(world.plane, text, base, "ops").version == 3
-    world.sweep()
+    world.wait(30)
     assert receiver.told() == [("open", "unreadable_row"), ("resolved", "unreadable_row")]
 
 

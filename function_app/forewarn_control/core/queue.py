@@ -53,18 +53,24 @@ class Play:
     ) -> None:
         self._now = self._time = now
         self._limits, self._gives_way_at, self._distant_s = budget.limits, gives_way_at, distant_s
-        self._tick_s = max(min(each.turn_s for each in claims), 1) / TICKS_PER_TURN
+        self._shortest_turn_s = min(each.turn_s for each in claims)
+        self._tick_s = max(self._shortest_turn_s, 1) / TICKS_PER_TURN
         self._out, self._down, self._turns = budget.tally(), budget.tally(), budget.tally()
         self._absences: list[Absence] = []
         for absence in absences:
             self._begin(absence)
         self._hopeless = {each for each in claims if each.key in hopeless}
+        # The hopeless stand aside, soonest first, or every step would try them all again. A forced
+        # one could still fit if a VM that stays out does not count against it.
+        self._stands_aside = all(each.down for each in self._absences if each.ends_at == math.inf)
+        self._aside: list[tuple[float, str, Claim]] = []
         self._waiting = set(claims)
         self._forced: set[Claim] = set()
         self._queue: list[Claim] = []
         # Each of these is in order of time, latest first, and is used up from its end.
         self._to_join = self._agenda((self._joins_at(each), each) for each in claims)
         self._to_force = self._agenda((each.last_chance, each) for each in claims)
+        self._may_loom = [each for each in self._to_force if not each[1].optional]
         self._to_strike = self._agenda((c.deadline, c) for c in claims if not c.optional)
         self._to_give_way = self._agenda((self._unpaced_at(c), c) for c in claims if c.paces)
         self._course = Course()
@@ -90,7 +96,10 @@ class Play:
             for tally in self._tallies(absence):
                 tally.remove(absence.vm_ids, deleted=absence.deleted)
         for claim in self._due(self._to_join):
-            insort(self._queue, claim, key=lambda each: each.rank)
+            if not (self._stands_aside and claim in self._hopeless):
+                insort(self._queue, claim, key=lambda each: each.rank)
+            elif not claim.optional:
+                heapq.heappush(self._aside, (claim.last_chance, claim.key, claim))
             is_news = True
         forced = [each for each in self._due(self._to_force) if self._force(each)]
         count = self._out.count()
@@ -121,7 +130,9 @@ class Play:
                 lacks_room = broken(claim.limits, count) is not None
                 if lacks_room and claim not in self._hopeless:
                     break
-                is_held_up = claim.optional and (urgent_waits or broken(claim.reserve, count))
+                is_held_up = claim.optional and (
+                    urgent_waits or broken(claim.reserve, count) or self._is_behind_hopeless(claim)
+                )
                 takes_room = any(vm_id not in self._out for vm_id in claim.vm_ids)
                 if lacks_room or (takes_room and is_held_up) or self._prefers_to_wait(claim):
                     passed.append(claim)
@@ -132,29 +143,35 @@ class Play:
             reached += 1
         self._queue[:reached] = passed
 
+    def _is_behind_hopeless(self, claim: Claim) -> bool:
+        while self._aside and self._aside[0][2] not in self._waiting:
+            heapq.heappop(self._aside)
+        return any(
+            last_chance - self._time <= self._distant_s and other.rank < claim.rank
+            for last_chance, _, other in self._aside[:1]
+        )
+
     def _prefers_to_wait(self, claim: Claim) -> bool:
         is_paced = self._time < self._unpaced_at(claim)
         if is_paced and broken(claim.paces, self._turns.count(claim.vm_ids)):
             return True
         if claim in self._forced or not claim.limits:
             return False
-        beside = set(claim.vm_ids)
-        for other in self._looming(claim):
-            beside |= other.vm_ids
-            if broken(claim.limits, self._out.count(beside)):
-                return True
-        return False
+        beside = [vm_id for other in self._looming(claim) for vm_id in other.vm_ids]
+        return bool(beside and broken(claim.limits, self._out.count([*claim.vm_ids, *beside])))
 
-    def _looming(self, claim: Claim) -> Iterator[Claim]:
+    def _looming(self, claim: Claim) -> list[Claim]:
         """Those that would be forced during its turn, and be over before its own last chance."""
-        for forced_at, other in reversed(self._to_force):
-            is_too_late = other.last_chance >= claim.last_chance
-            if forced_at >= self._time + claim.turn_s or is_too_late:
-                return
+        until = min(self._time + claim.turn_s, claim.last_chance - self._shortest_turn_s)
+        kept_back = []
+        while self._may_loom and self._may_loom[-1][0] < until:
+            _, other = entry = self._may_loom.pop()
+            # One that is not kept back now never will be, and is not looked at again.
             is_kept_back = other in self._hopeless or self._joins_at(other) > self._time
-            is_over_in_time = other.deadline + other.turn_s < claim.last_chance
-            if other in self._waiting and not other.optional and is_kept_back and is_over_in_time:
-                yield other
+            if is_kept_back and other in self._waiting and other not in self._forced:
+                kept_back.append(entry)
+        self._may_loom += reversed(kept_back)
+        return [each for _, each in kept_back if each.deadline + each.turn_s < claim.last_chance]
 
     def _start(self, claim: Claim) -> None:
         self._course.starts[claim.key] = self._time
