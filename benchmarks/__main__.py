@@ -16,10 +16,12 @@ from benchmarks import (
     cost,
     idle,
     load,
+    passes,
     preempt,
     reaction,
     real_workloads,
     storage,
+    sweeping,
     wave,
 )
 from benchmarks.figures import Figure
@@ -32,6 +34,8 @@ MEASURES: Final[dict[str, Callable[[Path], Iterable[Figure]]]] = {
     "reaction": reaction.figures,
     "storage": storage.figures,
     "burst": burst.figures,
+    "passes": passes.figures,
+    "sweep": sweeping.figures,
     "load": load.figures,
     "cost": cost.figures,
     "wave": wave.figures,

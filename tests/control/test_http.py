@@ -4,6 +4,7 @@ from dataclasses import asdict
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from forewarn_control.services.operations import approve_event
 from forewarn_control.storage.model import EVERYTHING, StoreError, Table
 from forewarn_protocol.limits import MAX_REQUEST_BYTES
 from forewarn_protocol.sync import SYNC_PATH, EventReport
@@ -70,7 +71,6 @@ EVENT = ("picture", "events", 0, "event")
         (changed([*EVENT, "not_before"], 1e18), 400, "event.not_before"),
         (changed([*EVENT, "resources"], []), 400, "event.resources"),
         (changed([*EVENT, "resources"], ["x" * 129]), 400, "longer than 128 characters"),
-        (changed([*EVENT, "resources"], ["x" * 128] * 1000), 413, "The picture is longer"),
         (changed([*EVENT, "description"], "\ud800"), 400, "Invalid JSON"),
     ],
 )
@@ -143,3 +143,22 @@ def test_metrics_describe_the_fleet(world, api):
     assert samples["events", "Redeploy", odd, "waiting"] == 1
     assert samples["alert_vms", odd, "drain_failed"] == 1
     assert samples["next_last_moment_timestamp_seconds", odd] == event.not_before - 120
+
+
+@pytest.mark.parametrize(
+    ("events", "names", "name", "tracked"),
+    [(3, 999, "x" * 61, 3), (1, 999, "x" * 125, 0), (4, 60, "\U0001f525" * 125, 2)],
+    ids=["as much as an agent sends", "one event too large", "text that grows when stored"],
+)
+def test_no_picture_within_the_limit_of_a_request_is_refused(
+    world, api, events, names, name, tracked
+):
+    vm = world.vm("db")
+    others = [f"{name}{number:03d}" for number in range(names)]
+    reports = tuple(EventReport(event=world.event("Reboot", vm, *others)) for _ in range(events))
+    body = json.dumps(asdict(vm.request(events=reports)), ensure_ascii=False).encode()
+    assert len(body) > 120_000
+    assert api.post(SYNC_PATH, data=body).status_code == 200
+    assert (world.group("prod/db").members, len(world.group("prod/db").events)) == (1, tracked)
+    for event in world.group("prod/db").events:
+        approve_event(world.plane, event.id, "ops", force=True)

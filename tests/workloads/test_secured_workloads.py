@@ -61,7 +61,9 @@ def test_redis_with_tls_a_user_and_another_password_for_sentinel():
         host.start()
         settings = {
             **dict.fromkeys(("url", "sentinel_url"), "rediss://127.0.0.1"),
-            "ca_file": ca, "cert_file": cert, "user": "me",
+            "ca_file": ca,
+            "cert_file": cert,
+            "user": "me",
             "password_file": str(host.write("one", "one")),
             "sentinel_password_file": str(host.write("two", "two")),
         }

@@ -1,27 +1,32 @@
 """Reading a request's body within the limits, and a sync in spite of a bad journal entry."""
 
-import json
+import logging
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Final
 
 from pydantic import TypeAdapter
 
 from forewarn_contract.reasons import Reason
-from forewarn_contract.refusals import BadInput, TooLarge
+from forewarn_contract.refusals import BadInput
 from forewarn_contract.web.bodies import validate
 from forewarn_protocol.limits import (
     MAX_ENTRIES_PER_SYNC,
     MAX_NAME_CHARS,
+    MAX_REQUEST_BYTES,
 )
 from forewarn_protocol.steps import Step
-from forewarn_protocol.sync import JournalEntry, Mark, SyncRequest
+from forewarn_protocol.sync import EventReport, JournalEntry, Mark, Picture, SyncRequest
 
-# A picture's events are stored again in the event's row, with the terms of admission and approval.
-MAX_PICTURE_CHARS: Final = 120_000
+# An event's row holds its names three times. Azure's largest event is little over half of this.
+MAX_EVENT_CHARS: Final = 120_000
 
 _SYNC: Final = TypeAdapter(SyncRequest)
 _ENTRY: Final = TypeAdapter(JournalEntry)
 _MARK: Final = TypeAdapter(Mark)
+_REPORT: Final = TypeAdapter(EventReport)
+
+log = logging.getLogger("forewarn.sync")
 
 
 def parse_sync(document: object, now: float) -> SyncRequest:
@@ -31,14 +36,26 @@ def parse_sync(document: object, now: float) -> SyncRequest:
     if len(journal) > MAX_ENTRIES_PER_SYNC:
         raise BadInput("malformed", f"journal: more than {MAX_ENTRIES_PER_SYNC} entries")
     request = validate(_SYNC, {**document, "journal": []})
-    if len(json.dumps(document["picture"])) > MAX_PICTURE_CHARS:
-        raise TooLarge("too_large", f"The picture is longer than {MAX_PICTURE_CHARS} characters.")
     names = (name for report in request.picture.events for name in report.event.resources)
     if any(len(name) > MAX_NAME_CHARS for name in names):
         message = f"picture.events: a name in resources is longer than {MAX_NAME_CHARS} characters"
         raise BadInput("malformed", message)
     entries = (_entry_or_gap(each, now) for each in journal)
-    return replace(request, journal=tuple(filter(None, entries)))
+    picture = replace(request.picture, events=tuple(_storable(request.picture)))
+    return replace(request, picture=picture, journal=tuple(filter(None, entries)))
+
+
+def _storable(picture: Picture) -> Iterator[EventReport]:
+    """Refusing the call would make its VM silent. An event left out still drains in time."""
+    # An agent escapes its text as the store does, so whatever it can send fits here.
+    room = MAX_REQUEST_BYTES
+    for report in picture.events:
+        chars = len(_REPORT.dump_json(report, ensure_ascii=True))
+        if chars <= min(room, MAX_EVENT_CHARS):
+            room -= chars
+            yield report
+        else:
+            log.warning("An event of VM %s is too large to store.", picture.vm.vm_id)
 
 
 def _entry_or_gap(document: object, now: float) -> JournalEntry | None:
