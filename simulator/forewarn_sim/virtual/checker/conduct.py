@@ -186,7 +186,7 @@ class Conduct:
     def disk_swapped(self, *, out: bool, now: float) -> None:
         self.lost.update(step for _, step in self.unacknowledged)
         self.unacknowledged.clear()
-        self.disk_is_new = True
+        self.disk_is_new, self.report = True, None
         self.blurred.update(self.shown_at, self.ever_drained)
         self.out, self.recovered, self.patching = out, False, False
         self.maintenance_ended(now)
