@@ -21,7 +21,7 @@ UNNOTICED_SWEEPS: Final = 3
 # A timer that is often late looks like one outage after another, and must not hide a death.
 OUTAGES_EXCUSED: Final = 3
 # How long an alert waits for ARM to say whether a silent VM was deleted.
-SWEEPS_FOR_ARM: Final = 6
+SWEEPS_FOR_ARM: Final = 4
 
 
 def is_on_time(member: Member, now: float) -> bool:
