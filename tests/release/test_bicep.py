@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from benchmarks import alert_rules
+from forewarn_contract.alerts import AlertKind
 from forewarn_control.hosts.settings import SETTING_NAMES
 from forewarn_protocol.steps import Step
 from release import function
@@ -129,7 +130,8 @@ def test_key_vault_references_are_resolved_by_the_apps_own_identity(main):
 def test_alerts_cover_the_sweep_silence_failed_drains_and_failed_hosts(main):
     queries = {rule["name"]: rule["query"] for rule in bicep.variables(main)["logRules"]}
     assert list(queries) == ["sweep-stopped", "agents-silent", "drain-failed"]
-    assert f'== "{Step.DRAIN_FAILED}"' in queries["drain-failed"]
+    assert f'("{Step.ALERT_OPENED}", "{Step.ALERT_GREW}")' in queries["drain-failed"]
+    assert f'reason) == "{AlertKind.DRAIN_FAILED}"' in queries["drain-failed"]
     assert only(main, "Microsoft.Insights/scheduledQueryRules")["actions"]["actionGroups"]
     watched = {
         alert["properties"]["criteria"]["allOf"][0]["metricName"]

@@ -44,8 +44,8 @@ AppTraces
     query: '''
 AppTraces
 | extend entry = parse_json(Message)
-| where tostring(entry.step) == "drain_failed"
-| project TimeGenerated, group = tostring(entry.group), vm = tostring(entry.vm), detail = tostring(entry.message)
+| where tostring(entry.step) in ("alert_opened", "alert_grew") and tostring(entry.reason) == "drain_failed"
+| project TimeGenerated, group = tostring(entry.group), detail = tostring(entry.message)
 '''
   }
 ]
