@@ -69,6 +69,8 @@ class UnavailableVm:
     # A phase, or a `Cause`.
     cause: str
     last_heard: Moment
+    # How the hook that keeps it out last failed, with the end of its output.
+    failing_check: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +90,8 @@ class GroupView:
     breaks_at: Moment | None = None
     held: bool
     next_window: Moment | None
+    # The VMs whose `leader` hook passes, and which are still heard from.
+    leaders: tuple[str, ...] = ()
     unavailable: tuple[UnavailableVm, ...]
     # Those under way, then the queue in order, then the rest.
     events: tuple[EventView, ...]
@@ -188,6 +192,7 @@ class MemberView:
     agent: AgentFacts
     phase: str
     healthy: bool
+    leader: bool = False
     feed_ok: bool
     silent: bool
     last_heard: Moment

@@ -43,6 +43,7 @@ class Reason(StrEnum):
     PACED = "paced"
     OTHER_ZONE = "other_zone"
     SLOT_KEPT_FREE = "slot_kept_free"
+    LEADER_LAST = "leader_last"
 
     # Why it was admitted.
     FITS = "fits"

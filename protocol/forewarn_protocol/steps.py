@@ -21,6 +21,12 @@ class Step:
     TASK_STARTED: Final = "task_started"
     TASK_DONE: Final = "task_done"
     TASK_FAILED: Final = "task_failed"
+    BRACED: Final = "braced"
+    BRACE_FAILED: Final = "brace_failed"
+    UNBRACED: Final = "unbraced"
+    UNBRACE_FAILED: Final = "unbrace_failed"
+    # A hook's own line. The reason is the hook's name.
+    NOTED: Final = "noted"
     MALFORMED: Final = "malformed"
     # Entries were dropped from a full journal, or refused by the control plane.
     JOURNAL_GAP: Final = "journal_gap"

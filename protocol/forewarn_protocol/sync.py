@@ -30,6 +30,8 @@ GROUP_TAG: Final = "forewarn-group"
 PROTOCOL: Final = 2
 # The one `Decision.reason` that an agent acts on: it refuses its own maintenance at once.
 ONLY_MEMBER: Final = "only_member"
+MAX_ADDRESSES: Final = 8
+MAX_OUTPUT_CHARS: Final = 1000
 
 
 class Phase:
@@ -77,6 +79,9 @@ class VmFacts(Message):
     zone: str = field(default="", metadata=OPTIONAL_NAME)
     fault_domain: str = field(default="", metadata=OPTIONAL_NAME)
     spot: bool = False
+    # How a cluster is likely to know it. On a scale set the host's name is not the VM's.
+    host_name: str = field(default="", metadata=OPTIONAL_NAME)
+    addresses: tuple[str, ...] = field(default=(), metadata={"max_length": MAX_ADDRESSES})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,6 +145,8 @@ class Picture(Message):
     healthy: bool = True
     # False from a boot until `ready` has passed.
     ready: bool = True
+    # Its `leader` hook last passed.
+    leader: bool = False
     # Above the mark of every call that was made before the VM last finished recovering. One that
     # is not above a call which showed the VM drained means that the agent has lost its state.
     recovered: Mark = field(default_factory=Mark)
@@ -194,6 +201,8 @@ class SyncRequest(Message):
     )
     # By the control plane's clock, if the agent knows it. A delayed call shows no more than this.
     sent_at: float | None = field(default=None, metadata=TIME)
+    # How the check that keeps the VM out last failed. Output varies, so it is not in the picture.
+    failing_check: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -236,6 +245,18 @@ class Relay(Message):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Peer(Message):
+    """Another VM of the group, as of the last pass."""
+
+    name: str
+    host_name: str = ""
+    addresses: tuple[str, ...] = ()
+    has_event: bool = False
+    # None with an event: own maintenance, which has no deadline.
+    next_event_at: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class SyncAnswer(Message):
     # The request's own mark. The agent ignores an answer to an older request than it last took.
     mark: Mark
@@ -259,6 +280,8 @@ class SyncAnswer(Message):
     decisions: tuple[Decision, ...] = ()
     # Peers not to hand a role to, as of the last pass. Sent only to a VM with an event.
     unavailable: tuple[str, ...] = ()
+    # All of a small group, so that they are known in an outage. Otherwise, some that are affected.
+    peers: tuple[Peer, ...] = ()
     relays: tuple[Relay, ...] = ()
     # The VM was drained, and its agent shows no recovery since. It counts as out until one does.
     recover: bool = False

@@ -37,7 +37,7 @@ def issue_tokens(rig, life_s=3600):
     "vm",
     [
         Vm("db", zone="2", tags={"Forewarn-Group": "etcd;prod"}),
-        Vm.uniform("my_web", 13, spot=True),
+        Vm.uniform("my_web", 13, spot=True, addresses=("10.0.0.4", "fd00::4")),
         Vm.flexible("api", fault_domain=2),
     ],
 )
@@ -47,6 +47,8 @@ def test_the_identity_names_the_scale_set_of_either_kind(vm):
     assert (facts.vm_id, facts.name, facts.spot) == (vm.vm_id, vm.name, vm.spot)
     assert (facts.scale_set_id, facts.zone) == (vm.scale_set_id or "", vm.zone)
     assert facts.fault_domain == str(vm.fault_domain)
+    assert facts.addresses == vm.addresses
+    assert facts.host_name == ("my_web00000D" if vm.spot else vm.name.replace("_", ""))
     assert facts.group_tag == ("etcd;prod" if vm.name == "db" else "")
 
 

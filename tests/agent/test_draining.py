@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import ANY
 
 import pytest
 
@@ -279,6 +280,9 @@ def test_a_hook_is_told_about_its_event():
     vm.wait(100)
     vm.admit(shared)
     assert vm.running[0].environment == {
+        "FOREWARN_VM_NAME": "web_1",
+        "FOREWARN_GROUP": "shop/web",
+        "FOREWARN_PEERS": ANY,
         "FOREWARN_EVENT_ID": "E1",
         "FOREWARN_EVENT_TYPE": "Reboot",
         "FOREWARN_EVENT_STATUS": "Scheduled",

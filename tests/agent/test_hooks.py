@@ -150,3 +150,16 @@ def test_a_daemon_that_a_hook_started_outlives_the_agent_and_can_still_print(
     getattr(rig, ending)()
     gate.touch()
     eventually(printed.exists, "the daemon has printed")
+
+
+@pytest.mark.parametrize(
+    ("printed", "note"),
+    [
+        (r"printf 'secret\nforewarn: first\nforewarn: Moved.\r\n'; yes | head -c 200000", "Moved."),
+        (r"printf fore; sleep 0.1; printf 'warn: split'", "split"),
+        ("echo not forewarn: this", ""),
+    ],
+)
+def test_of_a_success_only_the_last_line_for_history_is_kept(printed, note):
+    result = run(["sh", "-c", printed])
+    assert (result.ok, result.note, result.output) == (True, note, "")

@@ -69,6 +69,7 @@ class Story:
         self.decisions, self.relays, self.moves = {}, (), []
         self.stored, self.acknowledged = Mark(), Mark()
         self.drained_at, self.unavailable = None, ("web_2", "web_3")
+        self.peers = ()
         self.history, self.requests, self.approvals, self.ran, self.logged = [], [], [], [], []
         self.restart(poll=poll)
 
@@ -184,6 +185,7 @@ class Story:
             policy=self.policy,
             decisions=tuple(self.decisions.values()),
             unavailable=self.unavailable,
+            peers=self.peers,
             relays=self.relays,
             recover=self.drained_at is not None,
         )

@@ -24,8 +24,7 @@ LAUNCH_WAIT_S: Final = 0.05
 _INTERPRETER: Final = re.compile(
     r"((ba|da|z|k)?sh|python[0-9.]*|perl|ruby|node|pwsh|powershell|cmd)(\.exe)?", re.IGNORECASE
 )
-# These only look, and run too often to be worth watching.
-CHECK_HOOKS: Final = (Hook.HEALTH, Hook.READY)
+_NOTE: Final = re.compile(rb"^(?:\xef\xbb\xbf)?forewarn:(.*)", re.MULTILINE | re.IGNORECASE)
 
 
 def program_of(command: Command) -> Path | None:
@@ -115,13 +114,13 @@ class Hooks:
         return system.ProcessTree(
             [str(program), *arguments],
             {**self._environment, **order.environment},
-            watched=order.hook not in CHECK_HOOKS,
+            watched=order.hook not in Hook.CHECKS,
         )
 
 
 def _await(order: RunHook, tree: "system.ProcessTree") -> HookFinished:
-    tail, timed_out = bytearray(), threading.Event()
-    reader = threading.Thread(target=_keep_tail, args=(tree.process.stdout, tail), daemon=True)
+    output, timed_out = _Output(), threading.Event()
+    reader = threading.Thread(target=output.read, args=(tree.process.stdout,), daemon=True)
     reader.start()
 
     def time_out() -> None:
@@ -135,18 +134,30 @@ def _await(order: RunHook, tree: "system.ProcessTree") -> HookFinished:
     code = tree.process.wait()
     timer.cancel()
     timer.join()
-    if code == 0 and not timed_out.is_set():
-        return HookFinished(order.run_id, ok=True)
     reader.join(OUTPUT_WAIT_S)
+    if code == 0 and not timed_out.is_set():
+        return HookFinished(
+            order.run_id, ok=True, note=output.note.decode(errors="replace").strip()
+        )
     if timed_out.is_set():
         problem = f"was killed after {order.timeout_s:g} s"
     else:
         problem = f"exited with status {code}" if code > 0 else f"was ended by signal {-code}"
-    output = bytes(tail).decode(errors="replace")
-    return HookFinished(order.run_id, False, timed_out.is_set(), problem, output)
+    tail = output.tail.decode(errors="replace")
+    return HookFinished(order.run_id, False, timed_out.is_set(), problem, tail)
 
 
-def _keep_tail(output: IO[bytes], tail: bytearray) -> None:
-    with output:
-        while chunk := output.read(READ_BYTES):
-            tail[:] = (tail + chunk)[-MAX_OUTPUT_BYTES:]
+class _Output:
+    """All that is kept of what a hook prints: the end, and its last line for history."""
+
+    def __init__(self) -> None:
+        self.tail = self.note = b""
+
+    def read(self, stream: IO[bytes]) -> None:
+        open_line = b""
+        with stream:
+            while chunk := stream.read(READ_BYTES):
+                self.tail = (self.tail + chunk)[-MAX_OUTPUT_BYTES:]
+                lines = open_line + chunk
+                self.note = (_NOTE.findall(lines) or [self.note])[-1]
+                open_line = lines.rpartition(b"\n")[2][:MAX_OUTPUT_BYTES]

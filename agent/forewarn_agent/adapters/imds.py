@@ -14,10 +14,10 @@ from forewarn_agent.errors import CallFailed
 from forewarn_agent.lifecycle import SendApproval, parse_feed
 from forewarn_agent.lifecycle.codec import clean_text, encode, load_json
 from forewarn_protocol.limits import MAX_ARM_ID_CHARS, MAX_GROUP_TAG_CHARS, MAX_NAME_CHARS
-from forewarn_protocol.sync import GROUP_TAG, VmFacts
+from forewarn_protocol.sync import GROUP_TAG, MAX_ADDRESSES, VmFacts
 
 EVENTS_PATH: Final = "/metadata/scheduledevents?api-version=2020-07-01"
-COMPUTE_PATH: Final = "/metadata/instance/compute?api-version=2021-03-01"
+INSTANCE_PATH: Final = "/metadata/instance?api-version=2021-03-01"
 TOKEN_PATH: Final = "/metadata/identity/oauth2/token?api-version=2018-02-01"
 
 REPLY_TIMEOUT_S: Final = 5.0
@@ -56,7 +56,7 @@ class Imds:
         return True
 
     def identity(self) -> VmFacts:
-        return _read_identity(_read_object(self._call(COMPUTE_PATH)))
+        return _read_identity(_read_object(self._call(INSTANCE_PATH)))
 
     def token(self, audience: str, client_id: str) -> tuple[str, float]:
         """A managed-identity token, and when it expires."""
@@ -137,7 +137,28 @@ def _text(document: object, key: str, max_chars: int = MAX_NAME_CHARS) -> str:
     return clean_text(value, max_chars) if isinstance(value, str) else ""
 
 
-def _read_identity(compute: dict[str, Any]) -> VmFacts:
+def _part(document: object, key: str) -> dict[str, Any]:
+    value = document.get(key) if isinstance(document, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def _entries(document: dict[str, Any], key: str) -> list[object]:
+    value = document.get(key)
+    return value if isinstance(value, list) else []
+
+
+def _read_addresses(network: dict[str, Any]) -> tuple[str, ...]:
+    addresses = (
+        _text(entry, "privateIpAddress")
+        for interface in _entries(network, "interface")
+        for family in ("ipv4", "ipv6")
+        for entry in _entries(_part(interface, family), "ipAddress")
+    )
+    return tuple(filter(None, addresses))[:MAX_ADDRESSES]
+
+
+def _read_identity(instance: dict[str, Any]) -> VmFacts:
+    compute = _part(instance, "compute")
     required = ("vmId", "name", "resourceGroupName", "resourceId")
     if missing := [key for key in required if not _text(compute, key)]:
         raise CallFailed(f"IMDS did not give this VM's {', '.join(missing)}")
@@ -147,10 +168,9 @@ def _read_identity(compute: dict[str, Any]) -> VmFacts:
         "(.+/virtualMachineScaleSets/[^/]+)/virtualMachines/[^/]+", resource_id, re.IGNORECASE
     )
     flexible = _text(compute.get("virtualMachineScaleSet"), "id", MAX_ARM_ID_CHARS)
-    tags = compute.get("tagsList")
     group_tags = [
         _text(tag, "value", MAX_GROUP_TAG_CHARS)
-        for tag in (tags if isinstance(tags, list) else ())
+        for tag in _entries(compute, "tagsList")
         if _text(tag, "name").lower() == GROUP_TAG
     ]
     return VmFacts(
@@ -164,4 +184,6 @@ def _read_identity(compute: dict[str, Any]) -> VmFacts:
         zone=_text(compute, "zone"),
         fault_domain=_text(compute, "platformFaultDomain"),
         spot=_text(compute, "priority").lower() in ("spot", "low"),
+        host_name=_text(compute.get("osProfile"), "computerName"),
+        addresses=_read_addresses(_part(instance, "network")),
     )

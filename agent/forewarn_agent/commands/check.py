@@ -12,7 +12,7 @@ from typing import Final, TypeVar
 
 from forewarn_agent.adapters import probe
 from forewarn_agent.adapters.control_plane import ControlLink
-from forewarn_agent.adapters.hooks import CHECK_HOOKS, Hooks, program_of, trust_problem
+from forewarn_agent.adapters.hooks import Hooks, program_of, trust_problem
 from forewarn_agent.adapters.imds import FIRST_REPLY_TIMEOUT_S, Imds
 from forewarn_agent.adapters.state_dir import StateDir
 from forewarn_agent.commands.terminal import say
@@ -90,7 +90,7 @@ def _findings(config: Config, offline: bool) -> Iterator[Finding]:
         if is_driver(command):
             continue
         finding = _inspect(f"{hook} hook", f"hooks.{hook}", command)
-        only_looks = hook in CHECK_HOOKS
+        only_looks = hook in Hook.CHECKS
         yield _try_hook(config, hook) if finding.ok and only_looks and not offline else finding
     for task, command in config.task_programs.items():
         yield _inspect(f"{task} task", f"tasks.{task}.run", command)
@@ -159,6 +159,8 @@ def _try_hook(config: Config, hook: str) -> Finding:
     result = Hooks(config.hooks).run(order)
     if result.ok:
         return Finding(f"{hook} hook", True, "It passes.")
+    if hook == Hook.LEADER and result.problem.startswith("exited"):
+        return Finding(f"{hook} hook", True, f"It {result.problem}, so this VM does not lead.")
     message = f"It {result.problem}. {result.output.strip()[-MAX_OUTPUT_CHARS:]}".strip()
     return Finding(f"{hook} hook", False, message, "Start the service, or mend the hook.")
 

@@ -140,6 +140,8 @@ def _status_lines(status: Status) -> list[str]:
     notes = {
         f"waiting for {status.waiting_for}": status.waiting_for,
         "unhealthy": not status.healthy,
+        "leader": status.leader,
+        "braced": status.braced,
         "observing only": status.observe,
         "retired" if status.retired else "retiring": status.retiring,
     }
@@ -147,6 +149,7 @@ def _status_lines(status: Status) -> list[str]:
     lines = [
         f"VM             {status.vm}" + (f" in {status.group}" if status.group else ""),
         f"Phase          {', '.join([status.phase, *(note for note in notes if notes[note])])}",
+        *(f"               {line}" for line in status.failing_check.splitlines()),
         f"Feed           {_contact(status.feed)}",
         f"Control plane  {_contact(status.control_plane)}{unsent}",
         f"Events         {len(status.events) or 'none'}",

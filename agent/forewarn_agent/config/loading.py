@@ -12,7 +12,7 @@ from forewarn_agent.config.keys import RULES
 from forewarn_agent.config.tasks import Task, build_tasks, task_tables
 from forewarn_agent.config.workload import Workload, build_workload
 from forewarn_agent.errors import ConfigError
-from forewarn_agent.lifecycle import Hook, Settings, Timings
+from forewarn_agent.lifecycle import Settings, Timings
 from forewarn_agent.system import system
 from forewarn_protocol import __version__
 from forewarn_protocol.sync import AgentFacts, TrafficFacts
@@ -189,7 +189,7 @@ def _with_workload(config: Config, table: dict[str, Any]) -> Config:
             f"{config.file}: the web driver needs [traffic], or new connections would keep coming. "
             "Add flag_file or probe_port there, and have the load balancer probe it."
         )
-    supplied = {hook: workload.command(hook) for hook in workload.hooks if hook in Hook.ALL}
+    supplied = {hook: workload.command(hook) for hook in workload.hooks}
     return replace(config, workload=workload, hooks={**supplied, **config.hooks})
 
 

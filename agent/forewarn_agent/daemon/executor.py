@@ -15,7 +15,7 @@ from typing import Final
 
 from forewarn_agent import lifecycle
 from forewarn_agent.adapters.control_plane import ControlLink
-from forewarn_agent.adapters.hooks import CHECK_HOOKS, Hooks
+from forewarn_agent.adapters.hooks import Hooks
 from forewarn_agent.adapters.imds import Imds
 from forewarn_agent.adapters.log import Trouble, log
 from forewarn_agent.adapters.state_dir import Request, StateDir
@@ -47,6 +47,8 @@ _WARNING_STEPS: Final = (
     Step.DRAIN_FAILED,
     Step.RECOVER_FAILED,
     Step.NOTIFY_FAILED,
+    Step.BRACE_FAILED,
+    Step.UNBRACE_FAILED,
     Step.MALFORMED,
     Step.JOURNAL_GAP,
 )
@@ -87,7 +89,7 @@ class Executor:
         self._approval = Trouble("The approval was not accepted", "Azure accepts approvals again.")
         self._checks = {
             hook: Trouble(f"The {hook} hook fails", f"The {hook} hook passes.")
-            for hook in CHECK_HOOKS
+            for hook in (Hook.HEALTH, Hook.READY)
         }
         self._tick_at = self.wake_at = float("inf")
 

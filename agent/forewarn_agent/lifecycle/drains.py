@@ -6,7 +6,7 @@ from forewarn_agent.lifecycle import hooks, journal, needs
 from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.messages import Hook, HookFinished
 from forewarn_agent.lifecycle.stages import Stage, stage_of
-from forewarn_agent.lifecycle.state import Backoff, Run, Tracked, VmStage
+from forewarn_agent.lifecycle.state import LONG_AGO, Backoff, Run, Tracked, VmStage
 from forewarn_protocol.events import EventType
 from forewarn_protocol.steps import Step
 from forewarn_protocol.sync import Drain
@@ -34,6 +34,7 @@ def advance(context: Context) -> None:
 
 
 def on_finished(context: Context, run: Run, result: HookFinished) -> None:
+    context.live.leader_due_at = LONG_AGO
     tracked = context.saved.events.get(run.event.key) if run.event else None
     if tracked is None:
         return
@@ -137,7 +138,8 @@ def _may_begin(context: Context, tracked: Tracked) -> bool:
     if tracked.due or event.type == EventType.PREEMPT:
         return True
     others = context.saved.events.values()
-    return not context.running(Hook.RECOVER) and all(each.drain != Drain.RUNNING for each in others)
+    is_busy = any(map(context.running, (Hook.RECOVER, Hook.BRACE, Hook.UNBRACE)))
+    return not is_busy and all(each.drain != Drain.RUNNING for each in others)
 
 
 def _still_ahead(context: Context, tracked: Tracked) -> bool:

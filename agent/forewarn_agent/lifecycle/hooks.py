@@ -1,23 +1,26 @@
 """Asking for a hook to be run, and the `notify` hook's queue."""
 
+import json
 from dataclasses import replace
 from typing import Final
 
 from forewarn_agent.lifecycle import journal, neighbours
+from forewarn_agent.lifecycle.codec import clean_text
 from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.messages import Hook, HookFinished, RunHook
 from forewarn_agent.lifecycle.state import Run, Tracked
 from forewarn_protocol.clock import iso_time
 from forewarn_protocol.events import Event
 from forewarn_protocol.steps import Step
+from forewarn_protocol.sync import MAX_OUTPUT_CHARS
 
 # What a hook is told of an event that has left the feed.
 STATUS_GONE: Final = "Gone"
-MAX_OUTPUT_CHARS: Final = 1000
+MAX_NOTE_CHARS: Final = 300
 MAX_NOTICES: Final = 64
 MAX_NOTIFY_RUNS: Final = 4
 # A hung check must not hide a sick VM for the whole of `hook_timeout_s`.
-_MAX_RUN_S: Final = {Hook.HEALTH: 10.0, Hook.READY: 60.0, Hook.NOTIFY: 60.0}
+_MAX_RUN_S: Final = {Hook.HEALTH: 10.0, Hook.LEADER: 10.0, Hook.READY: 60.0, Hook.NOTIFY: 60.0}
 
 
 def timeout_of(hook: str, hook_timeout_s: float) -> float:
@@ -28,16 +31,31 @@ def start(context: Context, hook: str, event: Event | None = None) -> None:
     context.live.last_run_id += 1
     context.live.runs[context.live.last_run_id] = Run(hook, event, context.now.mono)
     timeout_s = timeout_of(hook, context.settings.timings.hook_timeout_s)
-    environment = environment_for(context, event) if event else {}
+    environment = environment_for(context, event) if event else _own_names(context)
     context.actions.append(RunHook(context.live.last_run_id, hook, timeout_s, environment))
 
 
+def take_words(context: Context, run: Run, result: HookFinished) -> None:
+    if result.ok:
+        context.live.hook_failures.pop(run.hook, None)
+    elif not run.void:
+        context.live.hook_failures[run.hook] = clean_text(_failure(run, result))
+    if result.ok and result.note and run.hook not in (Hook.HEALTH, Hook.LEADER):
+        drained_for = [each.event for each in context.saved.events.values() if each.owes_recovery]
+        event = run.event or next(reversed(drained_for), None)
+        journal.record(context, Step.NOTED, run.hook, result.note[:MAX_NOTE_CHARS], event)
+
+
 def record_failure(context: Context, step: str, run: Run, result: HookFinished) -> None:
-    message = f"The {run.hook} hook {result.problem}."
-    if tail := result.output.strip()[-MAX_OUTPUT_CHARS:]:
-        message += f" Its output ended:\n{tail}"
     reason = "hook_timed_out" if result.timed_out else "hook_failed"
-    journal.record(context, step, reason, message, run.event)
+    journal.record(context, step, reason, _failure(run, result), run.event)
+
+
+def _failure(run: Run, result: HookFinished) -> str:
+    tail = result.output.strip()[-MAX_OUTPUT_CHARS:]
+    return f"The {run.hook} hook {result.problem}." + (
+        f" Its output ended:\n{tail}" if tail else ""
+    )
 
 
 def as_told(tracked: Tracked) -> Event:
@@ -65,11 +83,21 @@ def on_notify_finished(context: Context, run: Run, result: HookFinished) -> None
         record_failure(context, Step.NOTIFY_FAILED, run, result)
 
 
+def names_of(vm_name: str, group: str) -> dict[str, str]:
+    """What every hook is told."""
+    return {"FOREWARN_VM_NAME": vm_name, "FOREWARN_GROUP": clean_text(group)}
+
+
+def _own_names(context: Context) -> dict[str, str]:
+    return names_of(context.saved.vm.name, context.saved.group)
+
+
 def environment_for(context: Context, event: Event) -> dict[str, str]:
     tracked = context.saved.events.get(event.key)
     not_before = event.not_before
     seconds_left = max(0, int((not_before or 0) - context.deadline_time))
     return {
+        **_own_names(context),
         "FOREWARN_EVENT_ID": event.id,
         "FOREWARN_EVENT_TYPE": event.type,
         "FOREWARN_EVENT_STATUS": event.status,
@@ -80,4 +108,5 @@ def environment_for(context: Context, event: Event) -> dict[str, str]:
         "FOREWARN_RESOURCES": ",".join(event.resources),
         "FOREWARN_FORCED": "1" if tracked and tracked.forced else "0",
         "FOREWARN_UNAVAILABLE": ",".join(neighbours.unavailable(context, event)),
+        "FOREWARN_PEERS": json.dumps(neighbours.to_avoid(context, event)),
     }

@@ -5,6 +5,7 @@ from typing import Final
 
 from forewarn_agent.lifecycle import (
     approvals,
+    bracing,
     clocks,
     drains,
     hooks,
@@ -34,6 +35,9 @@ _ON_HOOK_FINISHED: Final = {
     Hook.HEALTH: recovery.on_health_finished,
     Hook.READY: recovery.on_ready_finished,
     Hook.NOTIFY: hooks.on_notify_finished,
+    Hook.BRACE: bracing.on_brace_finished,
+    Hook.UNBRACE: bracing.on_unbrace_finished,
+    Hook.LEADER: bracing.on_leader_finished,
 }
 # Each part may act on what the parts before it did, so one pass is enough.
 _PARTS: Final = (
@@ -45,6 +49,7 @@ _PARTS: Final = (
     drains.advance,
     approvals.commit_maintenance,
     turns.advance,
+    bracing.advance,
     recovery.advance,
     approvals.advance,
     hooks.send_notices,
@@ -83,14 +88,17 @@ class Lifecycle:
         # An image baked from a used VM carries that VM's state.
         is_ours = saved is not None and saved.vm.vm_id.lower() == vm.vm_id.lower()
         was_copied_drained = saved is not None and not is_ours and saved.stage != VmStage.SERVING
+        is_in_doubt = state_was_corrupt and not settings.facts.observe
+        may_be_braced = is_in_doubt or (saved is not None and saved.owes_unbrace)
         saved = saved.copy() if saved and is_ours else Saved(vm=vm, boot_id=boot_id, is_new=True)
+        saved.owes_unbrace = may_be_braced
         self._context = Context(settings, saved, Live(now.mono), now, stages=stages_in(saved))
         _resume(self._context, vm, boot_id, has_booted=not is_ours or saved.boot_id != boot_id)
         self._stored: Saved | None = None
         self._idle = Outcome(wake_at=now.mono, idle=True)
         if state_was_corrupt:
             _record_loss(self._context)
-        if was_copied_drained or (state_was_corrupt and not settings.facts.observe):
+        if was_copied_drained or is_in_doubt:
             drains.assume_drained(self._context)
 
     def step(self, observation: Observation, now: Now) -> Outcome:
@@ -135,6 +143,7 @@ def _resume(context: Context, vm: VmFacts, boot_id: str, *, has_booted: bool) ->
         clocks.on_boot(context)
         tracking.on_boot(context)
         drains.on_boot(context)
+        bracing.on_boot(context)
         recovery.on_boot(saved)
     turns.on_restart(context, has_booted=has_booted)
     context.note_moves()
@@ -153,6 +162,7 @@ def _take(context: Context, observation: Observation) -> None:
             tracking.on_poll_failed(context, problem)
         case told.HookFinished(run_id):
             if run := context.live.runs.pop(run_id, None):
+                hooks.take_words(context, run, observation)
                 _ON_HOOK_FINISHED[run.hook](context, run, observation)
         case told.TaskFinished():
             turns.on_finished(context, observation)

@@ -24,7 +24,12 @@ class Hook:
     HEALTH: Final = "health"
     READY: Final = "ready"
     NOTIFY: Final = "notify"
-    ALL: Final = (DRAIN, RECOVER, HEALTH, READY, NOTIFY)
+    BRACE: Final = "brace"
+    UNBRACE: Final = "unbrace"
+    LEADER: Final = "leader"
+    ALL: Final = (DRAIN, RECOVER, HEALTH, READY, NOTIFY, BRACE, UNBRACE, LEADER)
+    # These only look, and run too often to be worth watching or recording.
+    CHECKS: Final = (HEALTH, READY, LEADER)
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,8 @@ class HookFinished:
     # How it failed, to follow "The drain hook", such as "exited with status 3".
     problem: str = "failed"
     output: str = ""
+    # If it succeeded: its line for history.
+    note: str = ""
 
 
 @dataclass(frozen=True)

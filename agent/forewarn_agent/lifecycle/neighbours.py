@@ -1,14 +1,21 @@
 """What the feed says of other VMs: Azure shows each event to the whole set."""
 
-from typing import Final
+import math
+from dataclasses import replace
+from typing import Any, Final
 
 from forewarn_agent.lifecycle.codec import clean_text
 from forewarn_agent.lifecycle.context import Context
 from forewarn_protocol.events import Event, EventType, Handling
 from forewarn_protocol.limits import MAX_EVENTS_PER_PICTURE, MAX_VMS_PER_EVENT
+from forewarn_protocol.sync import Peer
 
 # A peer this close to its last moment would hardly have taken a role before it had to drain.
 NEAR_LAST_MOMENT_S: Final = 60.0
+# What the control plane said this long ago of who is out has most likely passed.
+STALE_S: Final = 900.0
+# Linux allows one variable 128 KiB, and Windows 32.
+MAX_PEERS_TOLD: Final = 100
 
 
 def note_roll_calls(context: Context) -> None:
@@ -28,13 +35,71 @@ def roll_calls_to_answer(context: Context) -> tuple[str, ...]:
 
 def unavailable(context: Context, own: Event) -> list[str]:
     """Peers that are out or about to be. The feed is fresher than the control plane's list."""
-    names = {name.lower(): name for name in map(clean_text, context.saved.unavailable)}
+    told = () if _is_stale(context) else context.saved.unavailable
+    names = {name.lower(): name for name in map(clean_text, told)}
     for event in _feed(context):
         if _takes_out_soon(context, event, own):
             for name in event.resources:
                 names.setdefault(name.lower(), name)
     names.pop(context.saved.vm.name.lower(), None)
     return list(names.values())[:MAX_VMS_PER_EVENT]
+
+
+def trust_the_feed(context: Context) -> None:
+    """Of a peer that the feed names, it will show the event's end sooner than any answer."""
+    if context.saved.peers:
+        named = {name.lower() for event in _feed(context) for name in event.resources}
+        context.saved.peers = tuple(
+            replace(peer, has_event=False, next_event_at=None)
+            if peer.name.lower() in named
+            else peer
+            for peer in context.saved.peers
+        )
+
+
+def to_avoid(context: Context, own: Event) -> list[dict[str, Any]]:
+    """Peers that are out, about to be, or have any event coming. The worst come first."""
+    known = {peer.name.lower(): peer for peer in context.saved.peers}
+    out = {name.lower(): name for name in unavailable(context, own)}
+    turns = _next_events(context)
+    named = {name.lower(): name for name in (*turns, *out.values())}
+    named.pop(context.saved.vm.name.lower(), None)
+    times = {name.lower(): time for name, time in turns.items()}
+    # A hook compares these with the VM's own clock.
+    skew_s = context.now.wall - context.deadline_time
+    worst_first = sorted(named, key=lambda key: (key not in out, times.get(key, 0), key))
+    return [
+        {
+            "name": peer.name,
+            "host_name": peer.host_name,
+            "addresses": peer.addresses,
+            "unavailable": key in out,
+            "next_event_at": round(times[key] + skew_s)
+            if times.get(key, math.inf) < math.inf
+            else None,
+        }
+        for key in worst_first[:MAX_PEERS_TOLD]
+        for peer in [known.get(key) or Peer(name=named[key])]
+    ]
+
+
+def _next_events(context: Context) -> dict[str, float]:
+    """When each peer's next event is due, or infinity for one with no deadline."""
+    now, turns, spellings = context.deadline_time, dict[str, float](), dict[str, str]()
+    told = [] if _is_stale(context) else [each for each in context.saved.peers if each.has_event]
+    dated = [(each.name, each.next_event_at or math.inf) for each in told]
+    for event in _feed(context):
+        if context.handling(event) is not Handling.UNKNOWN:
+            dated += ((name, event.not_before or now) for name in event.resources)
+    for name, time in dated:
+        spelt = spellings.setdefault(name.lower(), name)
+        turns[spelt] = min(turns.get(spelt, math.inf), max(time, now))
+    return turns
+
+
+def _is_stale(context: Context) -> bool:
+    outage = context.live.link.outage
+    return outage is not None and context.now.mono - outage.since > STALE_S
 
 
 def _feed(context: Context) -> tuple[Event, ...]:

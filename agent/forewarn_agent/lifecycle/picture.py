@@ -4,17 +4,18 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Final, TypeVar
 
-from forewarn_agent.lifecycle import approvals, journal, needs, neighbours, recovery, turns
+from forewarn_agent.lifecycle import approvals, bracing, journal, needs, neighbours, recovery, turns
 from forewarn_agent.lifecycle.codec import encode
 from forewarn_agent.lifecycle.context import Context
+from forewarn_agent.lifecycle.messages import Hook
 from forewarn_agent.lifecycle.state import Tracked
 from forewarn_protocol.limits import MAX_EVENTS_PER_PICTURE, MAX_REQUEST_BYTES
 from forewarn_protocol.sync import EventReport, Mark, Picture, SyncRequest
 
 T = TypeVar("T")
 
-# The rest of a request: its marks, and the facts of the VM and the agent.
-ENVELOPE_BYTES: Final = 16 * 1024
+# The rest of a request: its marks, a failing check, and the facts of the VM and the agent.
+ENVELOPE_BYTES: Final = 32 * 1024
 # What the events leave, which is more than the largest entry.
 MIN_JOURNAL_BYTES: Final = 48 * 1024
 
@@ -30,7 +31,8 @@ def picture_of(context: Context) -> Picture:
         # A flag file that cannot be removed keeps the traffic away.
         healthy=recovery.is_healthy(context.settings, saved.health)
         and not context.live.flag_problem,
-        ready=saved.ready,
+        ready=saved.ready and not bracing.is_stuck(context),
+        leader=saved.leader,
         recovered=saved.recovered,
         clock_skew_s=saved.clock_skew_s,
         feed_ok=context.feed_ok_or_wake(),
@@ -39,6 +41,16 @@ def picture_of(context: Context) -> Picture:
         work=turns.report(context),
         events=tuple(_report(context, each) for each in listed[:MAX_EVENTS_PER_PICTURE]),
     )
+
+
+def failing_check(context: Context) -> str:
+    """How the hook that keeps the VM from counting as available last failed, if one does."""
+    failures, is_sick = context.live.hook_failures, recovery.is_sick(context)
+    hooks = [
+        *[Hook.RECOVER, Hook.HEALTH, Hook.READY] * is_sick,
+        *[Hook.UNBRACE] * bracing.is_stuck(context),
+    ]
+    return next(filter(None, map(failures.get, hooks)), "")
 
 
 def request_for(context: Context, mark: Mark, picture: Picture, max_entries: int) -> SyncRequest:
@@ -54,6 +66,7 @@ def request_for(context: Context, mark: Mark, picture: Picture, max_entries: int
         version_seen=saved.version_seen,
         journal=entries,
         neighbours_events=roll_calls,
+        failing_check=failing_check(context),
         sent_at=None if saved.clock_anchor is None else journal.within_limits(context.fleet_time),
     )
 

@@ -160,11 +160,9 @@ def _may_recover(context: Context) -> bool:
 
 
 def _is_let_go(context: Context) -> bool:
-    return (
-        not context.running(Hook.DRAIN)
-        and not context.running(Hook.RECOVER)
-        and not any(needs.keeps_drained(context, each) for each in context.saved.events.values())
-    )
+    return not any(
+        map(context.running, (Hook.DRAIN, Hook.RECOVER, Hook.BRACE, Hook.UNBRACE))
+    ) and not any(needs.keeps_drained(context, each) for each in context.saved.events.values())
 
 
 def _recover(context: Context) -> None:

@@ -13,6 +13,7 @@ from forewarn_protocol.sync import (
     Drain,
     JournalEntry,
     Mark,
+    Peer,
     Picture,
     SyncRequest,
     VmFacts,
@@ -81,6 +82,8 @@ class Tracked:
     # Its last moment has come.
     due: bool = False
     ridden_out: bool = False
+    # `brace` has succeeded for it, or had its last try.
+    braced: bool = False
     # A Terminate that the agent took up while the control plane was out of reach.
     drains_offline: bool = field(default=False, metadata={"stored_as": "unaided"})
 
@@ -134,6 +137,10 @@ class Saved:
     # `health` and then `ready` have passed since the boot.
     ready: bool = True
     recovered: Mark = field(default_factory=Mark)
+    leader: bool = False
+    # `brace` has been started, and `unbrace` has not succeeded since.
+    owes_unbrace: bool = False
+    braced_for: Event | None = None
     # By `Event.key`, oldest first.
     events: dict[str, Tracked] = field(default_factory=dict)
     # What `notify` has yet to be told.
@@ -150,6 +157,7 @@ class Saved:
     version_seen: int = 0
     policy: AgentPolicy | None = None
     unavailable: tuple[str, ...] = ()
+    peers: tuple[Peer, ...] = ()
     # The control plane's clock, less `Now.mono`.
     clock_anchor: float | None = None
     # As last measured, which may be before the boot.
@@ -215,8 +223,8 @@ class Link:
     next_call: Backoff = field(default_factory=Backoff)
     outage: Outage | None = None
     answered_at: float | None = None
-    # The latest picture and newest journal entry that a call was made for.
-    offered: tuple[Picture, Mark] | None = None
+    # What the latest call was made for: picture, newest journal entry, and whether a check fails.
+    offered: tuple[Picture, Mark, bool] | None = None
     owes_roll_call: bool = False
     spread_s: float = 0
     quiet_until: float = LONG_AGO
@@ -243,9 +251,14 @@ class Live:
     flag_problem: str = ""
     left_traffic_at: float | None = None
     health_failures: int = 0
-    # By hook; for drains and approvals, by `Event.key`.
+    # By hook, for those that last failed: how.
+    hook_failures: dict[str, str] = field(default_factory=dict)
+    unbrace_wait: Backoff = field(default_factory=Backoff)
+    leader_due_at: float = LONG_AGO
+    # By hook; for drains, braces and approvals, by `Event.key`.
     hook_waits: dict[str, Backoff] = field(default_factory=dict)
     drain_waits: dict[str, Backoff] = field(default_factory=dict)
+    brace_waits: dict[str, Backoff] = field(default_factory=dict)
     approval_waits: dict[str, Backoff] = field(default_factory=dict)
     relayed: dict[str, Relayed] = field(default_factory=dict)
     # What the latest answer ordered. None until there has been one.

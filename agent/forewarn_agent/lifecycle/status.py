@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from forewarn_agent.lifecycle import maintenance, needs, recovery
+from forewarn_agent.lifecycle import bracing, maintenance, needs, recovery
 from forewarn_agent.lifecycle.context import Context
+from forewarn_agent.lifecycle.picture import failing_check
 from forewarn_agent.lifecycle.stages import Stage, stage_of
 from forewarn_agent.lifecycle.state import Outage, Tracked, VmStage
 from forewarn_protocol.clock import iso_time
@@ -58,6 +59,9 @@ class Status:
     journal_entries: int
     maintenance: MaintenanceStanding | None
     maintenance_refusal: str
+    leader: bool = False
+    braced: bool = False
+    failing_check: str = ""
 
 
 def status_of(context: Context) -> Status:
@@ -80,6 +84,9 @@ def status_of(context: Context) -> Status:
         journal_entries=len(saved.journal),
         maintenance=_maintenance(context, own) if own else None,
         maintenance_refusal=maintenance.refusal(context) or maintenance.last_refusal(context),
+        leader=saved.leader,
+        braced=any(each.braced for each in context.listed),
+        failing_check=failing_check(context),
     )
 
 
@@ -100,6 +107,8 @@ def _waiting_for(context: Context) -> str:
     saved = context.saved
     if recovery.is_stranded(context):
         return "a boot, or for you to start the service and run `forewarn-agent maintenance end`"
+    if saved.stage == VmStage.SERVING and bracing.is_stuck(context):
+        return "the unbrace hook to succeed"
     if saved.stage == VmStage.SERVING and not saved.ready:
         is_healthy = recovery.is_healthy(context.settings, saved.health)
         return f"the {'ready' if is_healthy else 'health'} hook to pass"

@@ -13,7 +13,7 @@ from forewarn_agent.lifecycle import (
 )
 from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.messages import Sync, SyncFailed
-from forewarn_agent.lifecycle.picture import picture_of, request_for
+from forewarn_agent.lifecycle.picture import failing_check, picture_of, request_for
 from forewarn_agent.lifecycle.state import LONG_AGO, Backoff, Call, Outage
 from forewarn_protocol.limits import MAX_ENTRIES_PER_SYNC
 from forewarn_protocol.sync import Mark, Phase, Picture, SyncAnswer
@@ -43,7 +43,7 @@ def advance(context: Context) -> None:
     picture = picture_of(context)
     if link.call:
         return
-    has_news = link.owes_roll_call or link.offered != (picture, _newest_mark(context))
+    has_news = link.owes_roll_call or link.offered != _news(context, picture)
     may_tell = has_news and (
         _is_urgent(context, picture) or context.reached_or_wake(link.quiet_until)
     )
@@ -57,7 +57,7 @@ def call(context: Context, picture: Picture) -> None:
     max_entries = 0 if link.suspects else link.batch_entries
     request = request_for(context, Mark(context.saved.epoch, link.seq), picture, max_entries)
     link.call = Call(request, context.now.mono)
-    link.offered = (picture, _newest_mark(context))
+    link.offered = _news(context, picture)
     link.quiet_until, link.owes_roll_call = LONG_AGO, False
     context.wake_by(context.now.mono + CALL_TIMEOUT_S)
     context.actions.append(Sync(request))
@@ -109,8 +109,9 @@ def on_answered(context: Context, answer: SyncAnswer) -> None:
         approvals.relay(context, order)
 
 
-def _newest_mark(context: Context) -> Mark:
-    return Mark(context.saved.epoch, context.live.journal_seq)
+def _news(context: Context, picture: Picture) -> tuple[Picture, Mark, bool]:
+    newest_entry = Mark(context.saved.epoch, context.live.journal_seq)
+    return picture, newest_entry, bool(failing_check(context))
 
 
 def _is_urgent(context: Context, picture: Picture) -> bool:
@@ -148,7 +149,8 @@ def _take_decisions(context: Context, answer: SyncAnswer) -> None:
     saved.version_seen = (
         answer.version if answer.decisions else max(answer.version, saved.version_seen)
     )
-    saved.unavailable = answer.unavailable
+    saved.unavailable, saved.peers = answer.unavailable, answer.peers
+    neighbours.trust_the_feed(context)
     for decision in answer.decisions:
         tracked = saved.events.get(decision.event_id.upper())
         if tracked and tracked.listed:

@@ -48,6 +48,7 @@ def on_poll(context: Context, feed: Feed) -> None:
             begin(context, event)
     _report_unreadable(context, unreadable)
     neighbours.note_roll_calls(context)
+    neighbours.trust_the_feed(context)
     saved.just_booted = saved.is_new = False
 
 
@@ -125,6 +126,7 @@ def forget_finished(context: Context) -> None:
     for key in finished[:-MAX_FINISHED_EVENTS]:
         del events[key]
         context.live.drain_waits.pop(key, None)
+        context.live.brace_waits.pop(key, None)
         context.live.approval_waits.pop(key, None)
 
 

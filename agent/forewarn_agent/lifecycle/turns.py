@@ -9,7 +9,7 @@ from forewarn_agent.lifecycle.messages import Reboot, RunTask, StopTask, TaskFin
 from forewarn_agent.lifecycle.state import Tracked
 from forewarn_protocol.events import Event
 from forewarn_protocol.steps import Step
-from forewarn_protocol.sync import Drain
+from forewarn_protocol.sync import MAX_OUTPUT_CHARS, Drain
 from forewarn_protocol.turns import TurnOrder, Work, WorkReport
 
 
@@ -137,9 +137,9 @@ def _succeed(context: Context, reason: str, message: str) -> None:
 
 
 def _fail(context: Context, reason: str, problem: str, output: str = "") -> None:
-    problem = clean_text(problem, hooks.MAX_OUTPUT_CHARS // 2)
+    problem = clean_text(problem, MAX_OUTPUT_CHARS // 2)
     context.saved.work = replace(context.saved.work, state=Work.FAILED, problem=problem)
-    tail = output.strip()[-hooks.MAX_OUTPUT_CHARS :]
+    tail = output.strip()[-MAX_OUTPUT_CHARS:]
     message = f"{problem} Its output ended:\n{tail}" if tail else problem
     journal.record(context, Step.TASK_FAILED, reason, message, _its_event(context))
 

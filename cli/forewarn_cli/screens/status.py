@@ -176,6 +176,8 @@ def _why_out(vm: UnavailableVm, now: float) -> str:
 
 
 def _notes(group: GroupView, now: float) -> Iterator[str]:
+    if group.leaders:
+        yield f"led by {listed(group.leaders)}"
     if group.min_available is not None:
         yield f"min_available {group.min_available}"
     if group.max_unavailable_zones is not None:

@@ -15,6 +15,7 @@ from forewarn_control.core.conditions import (
     unmet_conditions,
 )
 from forewarn_control.core.draft import Draft
+from forewarn_control.core.leaders import place_of
 from forewarn_control.core.limits import (
     LEAVE_ONE,
     ONE_ZONE,
@@ -39,7 +40,7 @@ class Claim:
     tracked: TrackedEvent
     vm_ids: frozenset[str]
     # Its place in the queue, lowest first.
-    rank: tuple[bool, bool, bool, bool, float, float, str]
+    rank: tuple[bool, bool, bool, bool, bool, float, float, str]
     conditions: tuple[Condition, ...]
     limits: tuple[Limit, ...]
     # Judged only when it asks for slots: one is left free, and the preferences on turns.
@@ -104,7 +105,7 @@ def claim_of(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Claim:
             not is_repair,
             event.is_maintenance,
             event.type == EventType.FREEZE,
-            draft.last_moment(tracked),
+            *place_of(draft, budget, tracked),
             tracked.first_seen,
             tracked.key,
         ),

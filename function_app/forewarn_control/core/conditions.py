@@ -11,6 +11,7 @@ from forewarn_contract.rolls import AT_WORK, TurnState
 from forewarn_contract.wording import listed
 from forewarn_control.core.budget import Budget
 from forewarn_control.core.draft import Draft
+from forewarn_control.core.leaders import awaits_wave_until
 from forewarn_control.core.stages import admission_stands, last_chance
 from forewarn_control.core.state import TrackedEvent
 from forewarn_control.core.turns import lead_needed_s, turn_ends_at
@@ -63,6 +64,9 @@ def unmet_conditions(draft: Draft, budget: Budget, tracked: TrackedEvent) -> Ite
     if is_platform(tracked.event) or tracked.event.is_maintenance:
         yield from policy_conditions(draft, tracked)
     yield from of_other_work(draft, budget, tracked)
+    if until := awaits_wave_until(draft, budget, tracked):
+        message = "Its VM leads, so it waits a moment for any peers' events, which would go first."
+        yield Condition(Verdict(Reason.LEADER_LAST, message), Firmness.PREFERENCE, until)
     if not admission_stands(draft, tracked):
         yield from _of_giving_back(draft, tracked)
 

@@ -11,6 +11,7 @@ from forewarn_control.core.blockers import Outlook
 from forewarn_control.core.draft import Change, Draft
 from forewarn_control.core.membership import Silence, drop_replaced, mark_silent
 from forewarn_control.core.overrides import expire_relays
+from forewarn_control.core.peers import peers_of
 from forewarn_control.core.roll_call import heartbeat_s
 from forewarn_control.core.rolls.calling import order_work
 from forewarn_control.core.rolls.orders import has_unseen_turns, needs_roll_call
@@ -55,6 +56,7 @@ def decide(state: GroupState, rules: Rules, amendment: Amendment | None = None) 
         version=draft.version if changes else state.group_row.version,
         rows=len(draft.members) + len(draft.events) + len(draft.turns),
         unavailable=tuple(_out_or_about_to_be(outlook)[:UNAVAILABLE_NAMES_KEPT]),
+        peers=peers_of(draft, outlook.budget),
         policy=rules.policy.for_agents(rules.policy_version, heartbeat_s(draft, outlook.budget)),
         has_relays=bool(draft.relays),
         has_turns=has_unseen_turns(draft),

@@ -74,6 +74,7 @@ def absorb(
         call_s=_call_s(old, request, group_row, policy),
         sent_at=request.sent_at,
         neighbours_events=tuple(key.upper()[:MAX_NAME_CHARS] for key in request.neighbours_events),
+        failing_check=request.failing_check,
         out_since=None if _is_in_service(picture) else (old.out_since or now),
         drained_mark=_drained_mark(old, request),
     )

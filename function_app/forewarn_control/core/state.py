@@ -11,7 +11,7 @@ from forewarn_contract.moment import Moment
 from forewarn_contract.reasons import Standing
 from forewarn_control.core.rolls.state import Roll, Turn
 from forewarn_protocol.events import AgentPolicy, Event, Rejoin, Terms
-from forewarn_protocol.sync import Approval, EventReport, Mark, Phase, Picture
+from forewarn_protocol.sync import Approval, EventReport, Mark, Peer, Phase, Picture
 
 RECOVERING: Final = (Phase.RECOVERING, Phase.REJOINING)
 
@@ -70,6 +70,7 @@ class Member:
     # When its last call was sent, if that is known, and which roll calls it answered.
     sent_at: float | None = None
     neighbours_events: tuple[str, ...] = ()
+    failing_check: str = ""
     # Since when its reports have shown it unavailable.
     out_since: float | None = None
     # Its last call that showed it drained, until it shows that it has recovered since.
@@ -230,6 +231,7 @@ class GroupRow:
     turn_s: float | None = None
     # The first few names, for `FOREWARN_UNAVAILABLE`.
     unavailable: tuple[str, ...] = ()
+    peers: tuple[Peer, ...] = ()
     # What an idle heartbeat is answered from.
     policy: AgentPolicy | None = None
     has_relays: bool = False

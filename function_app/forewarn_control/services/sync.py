@@ -12,6 +12,7 @@ from forewarn_control.core.answers import (
     relays_for,
     spread_s,
 )
+from forewarn_control.core.peers import peers_for
 from forewarn_control.core.reports import absorb, has_lost_its_drain
 from forewarn_control.core.rolls.orders import order_for, shows_order, turn_call_s, with_order
 from forewarn_control.core.rolls.state import Turn
@@ -79,6 +80,7 @@ def handle_sync(plane: ControlPlane, caller: Caller, request: SyncRequest) -> Sy
         policy=group_row.policy or member.policy,
         decisions=tuple(decision_for(member, tracked) for tracked in events.values()),
         unavailable=tuple(name for name in group_row.unavailable if events and name != member.name),
+        peers=peers_for(member, group_row),
         relays=reported.relays,
         recover=has_lost_its_drain(member, request.picture),
         turn=order_for(decided.turns, member.picture),

@@ -1,10 +1,12 @@
-"""A VM's identity, and how `/metadata/instance/compute` describes it."""
+"""A VM's identity, and how `/metadata/instance` describes it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from string import ascii_uppercase, digits
 from typing import Any, Final, Self
 from uuid import NAMESPACE_URL, uuid4, uuid5
 
+_BASE_36: Final = digits + ascii_uppercase
 SUBSCRIPTION_ID: Final = "5b1f7c1e-0000-4000-8000-000000000001"
 NEWEST_API_VERSIONS: Final = ("2025-04-07", "2024-07-17", "2023-11-15")
 API_VERSIONS: Final = (
@@ -34,6 +36,9 @@ class Vm:
     tags: Mapping[str, str] = field(default_factory=dict)
     # Whether a Flexible member shows `vmScaleSetName` is undocumented.
     flexible_shows_set_name: bool = False
+    # Empty: as Azure makes it from the VM's name.
+    host_name: str = ""
+    addresses: tuple[str, ...] = ()
 
     @classmethod
     def uniform(cls, scale_set: str, instance_id: int, **facts: Any) -> Self:
@@ -53,6 +58,14 @@ class Vm:
         if self.instance_id is None:
             return self._arm_id(f"virtualMachines/{self.name}")
         return f"{self.scale_set_id}/virtualMachines/{self.instance_id}"
+
+    def instance(self, api_version: str) -> dict[str, Any]:
+        def entries(is_v6: bool) -> dict[str, Any]:
+            own = [each for each in self.addresses if (":" in each) == is_v6]
+            return {"ipAddress": [{"privateIpAddress": each} for each in own]}
+
+        interface = {"ipv4": entries(False), "ipv6": entries(True), "macAddress": "000D3AF806EC"}
+        return {"compute": self.compute(api_version), "network": {"interface": [interface]}}
 
     def compute(self, api_version: str) -> dict[str, Any]:
         uniform = self.instance_id is not None
@@ -80,6 +93,7 @@ class Vm:
             "2018-10-01": {"azEnvironment": "AzurePublicCloud"},
             "2019-03-11": {"resourceId": self.resource_id},
             "2019-06-04": {"tagsList": [{"name": n, "value": v} for n, v in self.tags.items()]},
+            "2020-07-15": {"osProfile": {"computerName": self.host_name or self._usual_host_name}},
             "2020-12-01": {
                 "priority": "Spot" if self.spot else "Regular",
                 "evictionPolicy": "Deallocate" if self.spot else "",
@@ -93,6 +107,15 @@ class Vm:
             if since <= api_version
             for name, value in fields.items()
         }
+
+    @property
+    def _usual_host_name(self) -> str:
+        if self.instance_id is None:
+            return self.name.replace("_", "")
+        return (
+            self.scale_set
+            + "".join(_BASE_36[self.instance_id // 36**n % 36] for n in range(6))[::-1]
+        )
 
     def _arm_id(self, tail: str) -> str:
         group = f"/subscriptions/{self.subscription_id}/resourceGroups/{self.resource_group}"

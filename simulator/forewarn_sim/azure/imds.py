@@ -20,6 +20,8 @@ MAX_REQUESTS_PER_S: Final = 5
 MAX_TOKEN_REQUESTS_PER_S: Final = 20
 MAX_LOGGED_REQUESTS: Final = 20_000
 OLDEST_TOKEN_API_VERSION: Final = "2018-02-01"
+# `Route.COMPUTE` and more.
+_WHOLE_INSTANCE: Final = "/metadata/instance"
 _IDENTITY_SELECTORS: Final = ("client_id", "object_id", "msi_res_id")
 
 
@@ -205,7 +207,8 @@ class Endpoint:
 
     def _serve(self, request: Request) -> Response | None:
         arrived = time.time()
-        route = next((r for r in Route if r.value == (request.method, request.path)), None)
+        path = Route.COMPUTE.value[1] if request.path == _WHOLE_INSTANCE else request.path
+        route = next((r for r in Route if r.value == (request.method, path)), None)
         with self._lock:
             throttled = self._throttled(route)
             fault = None if throttled else self._take_fault(route)
@@ -248,7 +251,8 @@ class Endpoint:
             refusal = {"error": problem, "newest-versions": known[:3]}
             return Response.json(refusal, HTTPStatus.BAD_REQUEST)
         if route is Route.COMPUTE:
-            return Response.json(self.vm.compute(version))
+            is_whole = request.path == _WHOLE_INSTANCE
+            return Response.json((self.vm.instance if is_whole else self.vm.compute)(version))
         if route is Route.EVENTS:
             return Response.json(self._imds.document(self.vm.name, version))
         if not (event_ids := _start_requests(request.body)):

@@ -61,7 +61,7 @@ class Vm:
         self.picture = Picture(vm=vm, agent=agent)
         self.seq = self.journal_seq = self.version_seen = 0
         self.answer = None
-        self.alive = True
+        self.alive, self.failing_check = True, ""
 
     def entry(self, step, reason="test", **fields):
         self.journal_seq += 1
@@ -78,6 +78,7 @@ class Vm:
             picture=self.picture,
             version_seen=self.version_seen,
             journal=tuple(journal),
+            failing_check=self.failing_check,
         )
 
     def sync(self, journal=(), **changes):

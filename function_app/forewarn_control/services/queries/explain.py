@@ -58,7 +58,10 @@ def _blockers(outlook: Outlook, tracked: TrackedEvent) -> Iterator[Verdict]:
     if stage is Stage.RECOVERING:
         for vm_id in tracked.parties[:MAX_VMS_EXPLAINED]:
             if member := draft.members.get(vm_id):
-                yield Verdict(Reason.RECOVERING, f"{member.name} is {member.picture.phase}.")
+                yield Verdict(
+                    Reason.RECOVERING,
+                    f"{member.name} is {member.picture.phase}. {member.failing_check}".strip(),
+                )
     if tracked.key not in outlook.forecast.claims:
         return
     if stage is Stage.ADMITTED and tracked.admission:
@@ -93,8 +96,9 @@ def _users_of_budget(draft: Draft, budget: Budget, blocker: Verdict) -> Iterator
     for vm_id, cause in sorted(budget.unavailable.items())[:MAX_VMS_EXPLAINED]:
         held_for = [_label(each) for each in draft.events.values() if vm_id in each.holders]
         slot = f", and holds a slot for {listed(held_for)}" if held_for else ""
-        name, why = budget.vms[vm_id].name, cause.replace("_", " ")
-        yield Verdict(blocker.reason, f"{name} is unavailable ({why}){slot}.")
+        vm, why = budget.vms[vm_id], cause.replace("_", " ")
+        message = f"{vm.name} is unavailable ({why}){slot}. {vm.failing_check}"
+        yield Verdict(blocker.reason, message.strip())
 
 
 def _label(tracked: TrackedEvent) -> str:

@@ -94,7 +94,13 @@ def group_view(draft: Draft) -> GroupView:
     budget, policy = outlook.budget, draft.rules.policy
     present, size = draft.present_members(), len(budget.members)
     unavailable = (
-        UnavailableVm(name=vm.name, vm_id=vm.vm_id, cause=cause, last_heard=vm.last_heard)
+        UnavailableVm(
+            name=vm.name,
+            vm_id=vm.vm_id,
+            cause=cause,
+            last_heard=vm.last_heard,
+            failing_check=vm.failing_check,
+        )
         for vm_id, cause in budget.unavailable.items()
         if (vm := budget.vms[vm_id])
     )
@@ -111,6 +117,9 @@ def group_view(draft: Draft) -> GroupView:
         breaks_at=min(outlook.forecast.course.breaks.values(), default=None),
         held=bool(draft.rules.holds),
         next_window=draft.rules.next_window,
+        leaders=tuple(
+            sorted(vm.name for vm in present if vm.picture.leader and not budget.silence.of(vm))
+        ),
         unavailable=tuple(sorted(unavailable, key=lambda vm: vm.name)),
         events=event_views(outlook),
         roll=open_roll_view(draft.before),
@@ -208,6 +217,7 @@ def list_members(plane: ControlPlane, match: str = "*") -> Iterator[MemberView]:
                     agent=member.picture.agent,
                     phase=member.picture.phase,
                     healthy=member.picture.healthy,
+                    leader=member.picture.leader,
                     feed_ok=member.picture.feed_ok,
                     silent=silence.of(member),
                     last_heard=member.last_heard,
