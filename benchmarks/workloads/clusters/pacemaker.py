@@ -52,7 +52,7 @@ _CONFIGURATION: Final = """
 </configuration>
 """
 _CIB: Final = (
-    '<cib admin_epoch="0" epoch="1" num_updates="0" validate-with="pacemaker-3.0">{}<status/></cib>'
+    '<cib admin_epoch="0" epoch="1" num_updates="0" validate-with="pacemaker-3.7">{}<status/></cib>'
 )
 _AFTER_COROSYNC: Final = "until corosync-cfgtool -s >/dev/null 2>&1; do sleep 0.2; done"
 
