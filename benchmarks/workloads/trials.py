@@ -11,6 +11,7 @@ from typing import Final, Generic, TypeVar
 from benchmarks.workloads import rig
 from benchmarks.workloads.cluster import Cluster, Tally
 from benchmarks.workloads.hosts import Host
+from forewarn_agent.config.workload import DRIVERS
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.fleet import ControlProcess, Fleet, Impact, Machine
 
@@ -18,8 +19,8 @@ C = TypeVar("C", bound=Cluster)
 
 REBOOT_S: Final = 4
 FREEZE_S: Final = 9
-# Time to brace in. It is less than `drain_lead_s`, so the agent braces at once.
-FREEZE_NOTICE_S: Final = 25
+# Less than `drain_lead_s`, so the agent braces at once.
+FREEZE_NOTICE_S: Final = 100
 # With nobody to approve them, Reboots start at their deadlines, which fall this far apart.
 DEADLINES_APART_S: Final = 3
 
@@ -40,10 +41,15 @@ class Site(Generic[C]):
         if self.fleet.events or not all(host.is_running for host in self.cluster.hosts):
             return False
         if self.control:
-            available = sum(group.available for group in self.control.status().groups)
-            if available < len(self.cluster.hosts):
+            groups = self.control.status().groups
+            if sum(group.available for group in groups) < len(self.cluster.hosts):
+                return False
+            if self.has_hook("leader") and len(groups[0].leaders) != 1:
                 return False
         return self.cluster.is_up()
+
+    def has_hook(self, hook: str) -> bool:
+        return bool(self.control) and hook in DRIVERS[self.cluster.driver].hooks.split()
 
     def settle(self) -> None:
         # A wave takes one turn for each host.
@@ -97,14 +103,15 @@ def _add(site: Site[C], host: Host) -> Machine:
         return host.inside(*machine.agent_command("run")) if site.control else []
 
     config = {**site.cluster.agent_config(host), "testing": rig.AGENT_TIMINGS}
-    return site.fleet.add(Vm.uniform("set", host.index), config, workload=host, watcher=agent)
+    vm = Vm.uniform("set", host.index, host_name=host.name, addresses=(host.address,))
+    return site.fleet.add(vm, config, workload=host, watcher=agent)
 
 
 Story = Callable[[Site[C]], None]
 
 
 def wave(site: Site[C]) -> None:
-    """Azure announces a Reboot of every VM at once. The leader's deadline is not the last."""
+    """Azure announces a Reboot of every VM at once."""
     for turn, machine in enumerate(site.fleet.machines):
         site.reboot(machine, 1 + turn * DEADLINES_APART_S)
 
@@ -115,13 +122,17 @@ def one_reboot(site: Site[C]) -> None:
 
 def pause(site: Site[C]) -> None:
     """Azure's usual host update, which is too short to drain for."""
-    site.fleet.schedule(
+    event = site.fleet.schedule(
         "Freeze",
         _busiest(site),
-        notice_s=FREEZE_NOTICE_S if site.control else 1,
+        notice_s=FREEZE_NOTICE_S,
         duration_s=FREEZE_S,
         started_for_s=FREEZE_S + 3,
     )
+    if site.has_hook("brace"):
+        # Azure would wait out the notice, which could only help.
+        rig.wait_until(lambda: " braced: " in "".join(site.history()), "it has braced", 0.5)
+    site.fleet.start(event)
 
 
 def rolling_patch(site: Site[C]) -> None:

@@ -118,6 +118,12 @@ def test_etcd():
         assert "not running" in passes(cluster.hook(other, "drain"))
 
 
+def test_etcd_braces_and_says_so():
+    with trials.site(Etcd) as site:
+        survives(site, trials.pause, hits=1, allowing=["failed"])
+        assert "Moved the lead to host" in "".join(site.history())
+
+
 def test_patroni():
     with trials.site(Patroni) as site:
         assert survives(site, trials.wave, hits=3)["leader hit"] == 0
@@ -133,7 +139,7 @@ def test_patroni():
 
 def test_redis_sentinel():
     with trials.site(RedisSentinel) as site:
-        survives(site, trials.one_reboot, hits=1)
+        survives(site, trials.pause, hits=1)
         cluster = site.cluster
         master, one, other = roles(cluster)
 
