@@ -11,6 +11,7 @@ class Reason(StrEnum):
     # The event needs no slot.
     PREEMPT = "preempt"
     RIDDEN_OUT = "ridden_out"
+    ADVISORY = "advisory"
     UNKNOWN_EVENT = "unknown_event"
     STARTED = "started"
     RECOVERING = "recovering"

@@ -17,6 +17,10 @@ class EventType:
     MAINTENANCE: Final = "Maintenance"
 
 
+# Azure's hint that a Spot VM may soon be evicted. It is only recorded, and `notify` runs.
+ADVISORY_TYPE: Final = "SpotRebalanceRecommendation"
+
+
 class EventStatus:
     SCHEDULED: Final = "Scheduled"
     STARTED: Final = "Started"
@@ -116,6 +120,10 @@ class Event(Message):
     @property
     def is_ordered(self) -> bool:
         return self.is_maintenance and self.source in ORDERED_SOURCES
+
+    @property
+    def is_advisory(self) -> bool:
+        return self.type.lower() == ADVISORY_TYPE.lower()
 
     @property
     def ends_vm(self) -> bool:

@@ -27,9 +27,9 @@ def test_a_failed_drain_alerts_through_its_retries_until_one_succeeds():
     world = World()
     a, _ = world.scale_set(2)
     event = world.event("Reboot", a)
-    a.fail(event, 1)
-    a.report(event, drain=Drain.RUNNING)
     a.fail(event, 2)
+    a.report(event, drain=Drain.RUNNING)
+    a.fail(event, 3)
     assert world.alerts()["drain_failed"].events == (event.key,)
     a.drain(event)
     assert changes(world, "drain_failed") == ONCE
@@ -148,7 +148,7 @@ def test_a_stuck_recovery_alerts():
 def test_an_unknown_event_alerts_while_it_is_listed():
     world = World()
     a, _ = world.scale_set(2)
-    a.report(world.event("SpotRebalanceRecommendation", a, status="Advisory", due_in=None))
+    a.report(world.event("Implode", a, status="Advisory", due_in=None))
     a.recover()
     assert changes(world, "unknown_event") == ONCE
 
@@ -215,3 +215,73 @@ def test_restarting_an_agent_does_not_page_again_for_its_waiting_event(kind, pol
     assert changes(world, kind) == ["alert_opened"]
     vm.recover()
     assert changes(world, kind) == ONCE
+
+
+@pytest.mark.parametrize(("retry_s", "told"), [(300, []), (730, ONCE)])
+def test_a_first_failed_drain_alerts_only_once_its_last_moment_is_near(retry_s, told):
+    world = World()
+    a, _ = world.scale_set(2)
+    event = world.event("Reboot", a)
+    a.note(event, "drain_failed")
+    a.fail(event, 1)
+    a.report(event, drain=Drain.RUNNING)
+    world.wait(retry_s)
+    a.note(event, "drained")
+    a.drain(event)
+    assert changes(world, "drain_failed") == told
+
+
+def test_a_drain_that_failed_twice_during_an_outage_alerts():
+    world = World()
+    a, _ = world.scale_set(2)
+    a.sync([a.entry(step, event_id="e") for step in ("drain_started", "drain_failed") * 2])
+    assert "drain_failed" in world.alerts()
+
+
+@pytest.mark.parametrize("status", ["Advisory", "Scheduled", "Started"])
+def test_a_rebalance_recommendation_is_recorded_and_costs_nothing(status):
+    world = World()
+    a, _ = world.scale_set(2)
+    event = world.event("SpotRebalanceRecommendation", a, status=status, due_in=None)
+    a.note(event, "seen", "unknown_event")
+    assert a.report(event).reason == "advisory"
+    bare = "cannot be acted on: it has no EventId (id unknown, type SpotRebalanceRecommendation)."
+    a.note(None, "malformed", message=bare)
+    world.wait(1000)
+    assert (world.group().available, world.history(step="alert_opened")) == (2, ())
+    assert world.history(step="seen")[0].reason == "advisory"
+
+
+@pytest.mark.parametrize(
+    ("kind", "trouble"),
+    [
+        ("stays_out", {"healthy": False}),
+        ("stays_out", {"ready": False}),
+        ("recovery_stuck", {"phase": Phase.RECOVERING}),
+        ("feed_failing", {"feed_ok": False}),
+    ],
+)
+def test_an_alert_does_not_resolve_because_its_vm_goes_silent(kind, trouble):
+    world = World()
+    a, _ = world.scale_set(2)
+    a.sync(**trouble)
+    world.wait(960)
+    a.alive = False
+    world.wait(1000)
+    assert changes(world, kind) == changes(world, "member_silent") == ["alert_opened"]
+
+
+@pytest.mark.parametrize("last_words", [{}, {"shutting_down": True}, {"ready": False}])
+@pytest.mark.parametrize("dies", [True, False])
+def test_a_new_vm_that_holds_a_slot_and_never_serves_alerts(last_words, dies):
+    world = World()
+    world.scale_set(2)
+    new = world.vm("web_9", "web")
+    new.sync(healthy=False)
+    event = world.event("Reboot", new, source="User")
+    new.drain(event)
+    new.report(replace(event, status="Started"))
+    new.sync(**last_words)
+    new.alive = not dies
+    world.wait(1600)
+    assert [alert.vms for alert in world.alerts().values()] == [("web_9",)]

@@ -131,7 +131,7 @@ def test_a_foreign_host_or_origin_is_refused(world, api, headers):
 def test_metrics_describe_the_fleet(world, api):
     odd = 'a"b\\c'
     a, b, _ = world.scale_set(3, group_tag=odd)
-    a.fail(world.event("Reboot", a), 1)
+    a.fail(world.event("Reboot", a), 2)
     event = world.event("Redeploy", b)
     b.report(event)
     samples = {

@@ -82,23 +82,37 @@ def _troubles(outlook: Outlook) -> Iterator[Trouble]:
 
 
 def _of_member(outlook: Outlook, member: Member) -> Iterator[Trouble]:
-    draft, picture, names = outlook.draft, member.picture, (member.name,)
+    draft, names = outlook.draft, (member.name,)
     timings = draft.rules.timings
     for kind, at in member.incidents.items():
-        if draft.now - at < timings.incident_s:
+        # A newer release may have stored a kind of its own.
+        if draft.now - at < timings.incident_s and kind in SENTENCES:
             yield Trouble(AlertKind(kind), names)
     if member.standing is Standing.LEFT:
         return
     if absence := _of_absence(outlook, member):
         yield Trouble(absence, names)
-    if member.silent:
-        return
+    for trouble in _of_picture(outlook, member):
+        # A silent VM's last words open nothing, but nor has its silence mended anything.
+        if not member.silent or trouble.kind in draft.before.alerts:
+            yield trouble
+
+
+def _of_picture(outlook: Outlook, member: Member) -> Iterator[Trouble]:
+    draft, picture, names = outlook.draft, member.picture, (member.name,)
+    timings = draft.rules.timings
+    if member.silent and member.out_since and (absence := _of_staying_out(outlook, member)):
+        yield Trouble(absence, names)
     if draft.now - (member.feed_failing_since or draft.now) >= timings.feed_failing_s:
         yield Trouble(AlertKind.FEED_FAILING, names)
     if picture.clock_skew_s:
         yield Trouble(AlertKind.CLOCK_WRONG, names)
     for report in picture.events:
-        if has_drain_failed(report.drain, report.failures):
+        # A first failure may pass by itself, while there is time for a whole retry.
+        is_late = report.event.started or draft.now >= report.event.last_moment(
+            picture.agent.drain_lead_s + timings.settling_s
+        )
+        if has_drain_failed(report.drain, report.failures) and (report.failures > 1 or is_late):
             yield Trouble(AlertKind.DRAIN_FAILED, names, report.event.key)
         if report.forced:
             yield Trouble(AlertKind.DRAIN_FORCED, names, report.event.key)
@@ -112,6 +126,12 @@ def _of_absence(outlook: Outlook, member: Member) -> AlertKind | None:
         is_rebooting = member.picture.shutting_down or any(going)
         is_expected = is_rebooting and draft.now - member.last_heard < stays_out_s
         return AlertKind.MEMBER_SILENT if vm_id in budget.unavailable and not is_expected else None
+    return _of_staying_out(outlook, member)
+
+
+def _of_staying_out(outlook: Outlook, member: Member) -> AlertKind | None:
+    draft, budget, vm_id = outlook.draft, outlook.budget, member.vm_id
+    stays_out_s, events = draft.rules.timings.stays_out_s, budget.out_for.get(vm_id, ())
     if member.picture.phase in RECOVERING and draft.now - member.phase_since >= stays_out_s:
         return AlertKind.RECOVERY_STUCK
     # An approved event that overruns has an alert of its own.

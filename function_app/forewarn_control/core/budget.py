@@ -204,7 +204,7 @@ class Budget:
         draft, event = self._draft, tracked.event
         handling = draft.handling(event)
         ridden_out = handling in (Handling.RIDE_OUT, Handling.DRAIN_IF_ROOM)
-        mere_notice = handling is Handling.UNKNOWN and not event.started
+        mere_notice = event.is_advisory or (handling is Handling.UNKNOWN and not event.started)
         if ridden_out or mere_notice or not draft.reporters_of(tracked):
             return
         under_way = event.started or handling is Handling.DRAIN_NOW or tracked.approval is not None

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
-from forewarn_contract.alerts import AlertKind
 from forewarn_contract.reasons import Reason, Standing
 from forewarn_contract.records import AGENT, CONTROL_PLANE, Record
+from forewarn_control.core.journal import read_journal
 from forewarn_control.core.membership import is_on_time
 from forewarn_control.core.state import GroupRow, Member, Placement, TimedDrain
 from forewarn_protocol.events import AgentPolicy
@@ -69,7 +69,6 @@ def absorb(
         phase_since=old.phase_since if picture.phase == old.picture.phase else now,
         feed_failing_since=None if picture.feed_ok else (old.feed_failing_since or now),
         silent=False,
-        incidents=_incidents(old, entries, now),
         policy=policy,
         call_s=_call_s(old, request, group_row, policy),
         sent_at=request.sent_at,
@@ -78,8 +77,9 @@ def absorb(
         out_since=None if _is_in_service(picture) else (old.out_since or now),
         drained_mark=_drained_mark(old, request),
     )
-    member = _with_drains_timed(member, entries)
-    records = [_record_of(entry, member, now) for entry in entries]
+    member, steps = read_journal(member, entries)
+    member = _with_drains_timed(member, steps)
+    records = [_record_of(entry, member, now) for entry in steps]
     if standing is Standing.LEFT and old.standing is not Standing.LEFT:
         message = f"{member.name} was retired and has left the group."
         records.append(leaving_record(member, Reason.RETIRED, message, now))
@@ -177,23 +177,6 @@ def unseen_entries(member: Member, request: SyncRequest) -> tuple[JournalEntry, 
         if entry.mark > member.journal_mark and entry.mark.epoch <= request.mark.epoch
     }
     return tuple(by_mark[mark] for mark in sorted(by_mark))
-
-
-def _incidents(member: Member, entries: Sequence[JournalEntry], now: float) -> dict[str, float]:
-    """Trouble that may be over before any picture shows it, as after an outage."""
-    incidents = dict(member.incidents)
-    for entry in entries:
-        if entry.step == Step.DRAIN_FAILED:
-            incidents[AlertKind.DRAIN_FAILED] = now
-        elif entry.step == Step.DRAINED:
-            incidents.pop(AlertKind.DRAIN_FAILED, None)
-        elif entry.step == Step.MALFORMED:
-            incidents[AlertKind.UNKNOWN_EVENT] = now
-        elif entry.step == Step.DRAIN_STARTED and entry.reason == AgentReason.FORCED:
-            incidents[AlertKind.DRAIN_FORCED] = now
-        elif entry.reason == AgentReason.HIT_UNDRAINED and not member.picture.agent.observe:
-            incidents[AlertKind.HIT_UNDRAINED] = now
-    return incidents
 
 
 def _record_of(entry: JournalEntry, member: Member, now: float) -> Record:

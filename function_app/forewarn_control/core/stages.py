@@ -28,6 +28,9 @@ def _needing_no_slot(draft: Draft, tracked: TrackedEvent) -> tuple[Stage, Verdic
     if not draft.reporters_of(tracked):
         message = "The event is over, and its VMs are recovering."
         return Stage.RECOVERING, Verdict(Reason.RECOVERING, message)
+    if event.is_advisory:
+        message = "Azure may soon evict the Spot VM. This is only a hint, so nothing drains."
+        return Stage.RIDDEN_OUT, Verdict(Reason.ADVISORY, message)
     if handling is Handling.UNKNOWN:
         message = f"{event.type} ({event.status}) is not known, so nothing drains or approves it."
         return Stage.UNKNOWN, Verdict(Reason.UNKNOWN_EVENT, message)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Annotated, Final
+from typing import Annotated, Final, NamedTuple
 
 from pydantic import Field
 
@@ -40,6 +40,14 @@ class TimedDrain:
     took_s: float
 
 
+class PastStep(NamedTuple):
+    # A checksum of its id.
+    event: int
+    step: str
+    epoch: int
+    time: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Member:
     """A VM's last report, and what follows from its run of reports."""
@@ -49,6 +57,8 @@ class Member:
     picture: Picture
     mark: Mark
     journal_mark: Mark = field(default_factory=Mark)
+    # The latest that its journal brought.
+    past_steps: tuple[PastStep, ...] = ()
     version_seen: int = 0
     standing: Standing
     # Terminates and Preempts that the control plane closed, so a last report cannot reopen them.

@@ -7,6 +7,7 @@ from typing import Final
 from forewarn_contract.alerts import AlertKind
 from forewarn_contract.reasons import Reason, Standing
 from forewarn_control.core.draft import Draft, Reporter
+from forewarn_control.core.journal import was_drained
 from forewarn_control.core.membership import with_incident
 from forewarn_control.core.state import DatedApproval, Member, TrackedEvent
 from forewarn_control.core.turns import learn_turn
@@ -76,7 +77,10 @@ def _close(draft: Draft, tracked: TrackedEvent) -> None:
         # A VM that saw the event vanish before it could start is recovering from a cancellation.
         if member is None or not (report or went_ahead):
             continue
-        if report and report.drain != Drain.DONE and not member.picture.agent.observe:
+        is_undrained = (
+            report and report.drain != Drain.DONE and not was_drained(member, tracked.key)
+        )
+        if is_undrained and not member.picture.agent.observe:
             member = with_incident(member, AlertKind.HIT_UNDRAINED, draft.now)
         closed = (*member.closed_events, tracked.key)[-CLOSED_EVENTS_KEPT:]
         draft.put_member(replace(member, standing=Standing.LEFT, closed_events=closed))
