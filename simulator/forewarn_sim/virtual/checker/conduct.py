@@ -64,6 +64,8 @@ class Conduct:
     own: dict[str, Shown] = field(default_factory=dict)
     shown_at: dict[str, float] = field(default_factory=dict)
     polled_since_boot: bool = False
+    # False from a swap of its disk, which loses what it was shown, until its next good poll.
+    knows_feed: bool = True
     # When Azure announced each, and when the control plane first took a call that showed it so.
     appeared_at: dict[str, float] = field(default_factory=dict)
     told_at: dict[Shown, float] = field(default_factory=dict)
@@ -186,7 +188,7 @@ class Conduct:
     def disk_swapped(self, *, out: bool, now: float) -> None:
         self.lost.update(step for _, step in self.unacknowledged)
         self.unacknowledged.clear()
-        self.disk_is_new, self.report = True, None
+        self.disk_is_new, self.report, self.knows_feed = True, None, False
         self.blurred.update(self.shown_at, self.ever_drained)
         self.out, self.recovered, self.patching = out, False, False
         self.maintenance_ended(now)
@@ -214,7 +216,7 @@ class Conduct:
             self.gone_at[key] = now
             grace_s = ENDING_GRACE_S if self.own[key].type in ENDS_VM else 0
             self.needed_until = max(self.needed_until, now + grace_s)
-        self.own, self.polled_since_boot = own, True
+        self.own, self.polled_since_boot, self.knows_feed = own, True, True
         self._note_fast_clock()
 
     def called(self, request: SyncRequest, now: float) -> None:

@@ -78,7 +78,7 @@ def reasons_to_stay_drained(vm: Conduct, ledger: Ledger, now: float) -> Iterator
         yield "a drain is still running"
     if vm.patching:
         yield "its own maintenance has not ended"
-    for event in vm.own.values():
+    for event in vm.own.values() if vm.knows_feed else ():
         if event.not_before is None:
             if not (
                 event.id in vm.booted_by and vm.answer and vm.answer.policy.rejoin == "after_boot"
