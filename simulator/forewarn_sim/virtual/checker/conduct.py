@@ -190,6 +190,7 @@ class Conduct:
         self.unacknowledged.clear()
         self.disk_is_new, self.report, self.knows_feed = True, None, False
         self.blurred.update(self.shown_at, self.ever_drained)
+        self.blurred.update(step.event_id for step in self.journal if step.event_id)
         self.out, self.recovered, self.patching = out, False, False
         self.maintenance_ended(now)
 
