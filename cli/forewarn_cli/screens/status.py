@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
 from forewarn_cli.output import styled
+from forewarn_cli.rolls.screens import write_headline
 from forewarn_cli.screens.attention import write_attention
 from forewarn_cli.screens.events import HEADINGS, event_row, more_row, next_deadline
 from forewarn_cli.screens.screen import BAD, FAINT, INDENT, STRONG, WARN, Cell, Screen
@@ -103,7 +104,7 @@ def _write_leases(screen: Screen, status: Status) -> None:
 
 
 def _is_busy(group: GroupView) -> bool:
-    return bool(group.events or group.unavailable)
+    return bool(group.events or group.unavailable or group.roll)
 
 
 def _busy_groups(status: Status) -> list[GroupView]:
@@ -127,6 +128,8 @@ def _write_group(
     if group.breaks_at is not None:
         when = relative(group.breaks_at, now) if group.breaks_at > now else "now"
         screen.say(styled(f"A limit is forecast to break {when}.", BAD), indent=INDENT)
+    if group.roll:
+        write_headline(screen, group.roll, "Roll:", INDENT)
     rows: list[list[Cell]] = []
     for events in _sections(group.events):
         shown, rest = screen.first(events, max(room, MIN_EVENTS_SHOWN))

@@ -16,6 +16,7 @@ from forewarn_sim.azure.serving import LOOPBACK
 from forewarn_sim.fleet.machine import Machine, Watcher, Workload, forewarn_agent, merged
 
 DEFAULT_DOWN_S: Final = 0.2
+REBOOT_POLL_S: Final = 0.1
 _OUTAGES: Final = {
     EventType.REBOOT: (Machine.power_off, Machine.boot),
     EventType.REDEPLOY: (Machine.power_off, Machine.boot),
@@ -95,6 +96,22 @@ class Fleet:
             self._feed_of[event.id] = imds
             self._impacts[event.id] = impact or Impact()
         return event
+
+    def obey_reboots(self, down_s: float = DEFAULT_DOWN_S) -> None:
+        """From now on, reboot each VM whose agent asks for it after a task."""
+
+        def watch(machine: Machine) -> None:
+            while not self._closed_within(REBOOT_POLL_S):
+                if machine.reboot_request.exists():
+                    machine.power_off()
+                    machine.reboot_request.unlink()
+                    if not self._closed_within(down_s):
+                        machine.boot()
+
+        with self._lock:
+            for machine in self.machines:
+                self._strikes.append(threading.Thread(target=watch, args=(machine,)))
+                self._strikes[-1].start()
 
     def change(self, event: FeedEvent, **fields: Any) -> FeedEvent:
         return self._feed_of[event.id].change(event.id, **fields)

@@ -61,6 +61,7 @@ class Machine:
         self.boots = 0
         self.booted_at = 0.0
         self._boot_id_file = directory / "boot_id"
+        self.reboot_request = directory / "reboot-asked"
         self._lock = threading.RLock()
         # Whatever the umask: the agent refuses a config that others could change.
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -137,12 +138,16 @@ def merged(*configs: Mapping[str, Any]) -> dict[str, Any]:
     return result
 
 
-def _toml(table: Mapping[str, Any]) -> str:
+def _toml(table: Mapping[str, Any], within: str = "") -> str:
     # The strings, numbers, booleans and lists of a config are written alike in JSON and TOML.
     values = [
         f"{key} = {json.dumps(value, ensure_ascii=False, default=str)}\n"
         for key, value in table.items()
         if value is not None and not isinstance(value, Mapping)
     ]
-    tables = [f"\n[{key}]\n{_toml(sub)}" for key, sub in table.items() if isinstance(sub, Mapping)]
+    tables = [
+        f"\n[{within}{key}]\n{_toml(sub, f'{within}{key}.')}"
+        for key, sub in table.items()
+        if isinstance(sub, Mapping)
+    ]
     return "".join(values + tables)

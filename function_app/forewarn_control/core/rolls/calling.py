@@ -65,7 +65,7 @@ def places_in(budget: Budget) -> Callable[[Turn], Place]:
         member = budget.vms[turn.vm_id]
         is_sick = turn.vm_id in budget.unavailable and budget.is_sick(turn.vm_id)
         limit = broken(budget.limits if is_sick else reserve, lasting.count([turn.vm_id]))
-        is_leader = getattr(member.picture, "leader", False)
+        is_leader = member.picture.leader
         return Place(not turn.kept_out, bool(limit), is_sick, is_leader, turn.zone, turn.position)
 
     return place_of
