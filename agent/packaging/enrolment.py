@@ -63,7 +63,8 @@ def install(unpacked: Path, config: Files) -> None:
         # This locks the config's folder, and starts nothing.
         powershell("-File", unpacked / "install.ps1", "-Python", sys.executable)
     replace_config(before, config)
-    if agent(unpacked / "lib", "check", "--offline").returncode:
+    trials = ("check", "--offline"), ("run", "--dry-run")
+    if any(agent(unpacked / "lib", *words).returncode for words in trials):
         replace_config(config, before)
         record(before)
         if sys.platform == "win32" and ours is None:

@@ -10,16 +10,21 @@ import pytest
 
 from forewarn_protocol import __version__
 from release import agent, tools
+from tests.rigs.processes.agent import script
 
 pytestmark = pytest.mark.system
 
 UNIT = "forewarn-agent.service"
 ENABLED = f"etc/systemd/system/multi-user.target.wants/{UNIT}"
 LIBRARY = "usr/lib/forewarn-agent"
+STATUS = """printf '  "running": true,\\n  "phase": "{}",\\n'; exit 1"""
 
 
 class Machine:
-    """A root folder whose systemd seems to run. Calls to it are noted; offline calls are real."""
+    """A root folder whose systemd seems to run. Calls to it are noted; offline calls are real.
+
+    The agent is a stand-in, whose calls are noted too. test_real_machine.py runs the real one.
+    """
 
     def __init__(self, folder):
         self.root = folder / "root"
@@ -30,19 +35,26 @@ class Machine:
         systemctl.write_text(
             "#!/bin/sh\n"
             f'case $1 in --root={self.root}/) exec {shutil.which("systemctl")} "$@";; esac\n'
+            "case $1 in is-active) echo active; exit;; show) exit;; esac\n"
             f'echo "$@" >> {self.calls}\n'
         )
         systemctl.chmod(0o755)
+        self.agent = folder / "forewarn-agent"
+        self.agent_answers("")
         path = f"{folder}:{os.environ['PATH']}:/usr/sbin:/sbin"
         self.environment = os.environ | {"PATH": path, "DPKG_ROOT": str(self.root)}
 
     def run(self, *command):
         subprocess.run(command, env=self.environment, check=True, stdin=subprocess.DEVNULL)
 
+    def agent_answers(self, body):
+        script(self.agent, f'echo "$1" {UNIT} >> {self.calls}\n{body}')
+
     def unit_commands(self):
         lines = self.calls.read_text().splitlines()
         self.calls.write_text("")
-        return [line.split()[0] for line in lines if line.endswith(UNIT)]
+        commands = [line.split()[0] for line in lines if line.endswith(UNIT)]
+        return [each for each in commands if each != "status"]
 
 
 class Deb(Machine):
@@ -121,17 +133,33 @@ def test_upgrade_restarts_the_agent_and_keeps_config_state_and_a_disabled_unit(i
     kept = leave_traces(machine.root)
     (machine.root / ENABLED).unlink()
     machine.upgrade(package)
-    assert machine.unit_commands() == ["try-restart"]
+    assert machine.unit_commands() == ["run", "restart"]
     assert {name: (machine.root / name).read_text() for name in kept} == kept
     assert not (machine.root / ENABLED).is_symlink()
     assert not list(machine.root.rglob("__pycache__"))
 
 
-def test_removal_stops_the_agent_and_keeps_config_and_state(installed):
+def test_upgrade_succeeds_and_leaves_the_agent_running_if_the_new_one_could_not_start(installed):
     machine, package = installed
+    machine.agent_answers("exit 2")
+    machine.upgrade(package)
+    assert machine.unit_commands() == ["run"]
+
+
+def test_removal_is_refused_while_the_vm_is_drained(installed):
+    machine, package = installed
+    machine.agent_answers(STATUS.format("drained"))
+    with pytest.raises(subprocess.CalledProcessError):
+        machine.remove(package)
+    assert machine.unit_commands() == []
+
+
+def test_removal_stops_the_agent_even_if_it_cannot_retire_and_keeps_config_and_state(installed):
+    machine, package = installed
+    machine.agent_answers(STATUS.format("serving"))
     kept = leave_traces(machine.root)
     machine.remove(package)
-    assert machine.unit_commands() == ["stop"]
+    assert machine.unit_commands() == ["retire", "stop", "reset-failed"]
     assert {name: (machine.root / name).read_text() for name in kept} == kept
     assert not (machine.root / LIBRARY).exists()
 

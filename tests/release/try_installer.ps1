@@ -31,6 +31,16 @@ Start-ScheduledTask 'Forewarn agent'
 $first = Wait-NewAgent $null
 Stop-Process -Id $first.ProcessId -Force
 $second = Wait-NewAgent $first
+# It must have read its config before the typo is written.
+foreach ($attempt in 1..60) {
+    if ("$(& "$env:ProgramFiles\Forewarn\forewarn-agent.cmd" status --json)" -match '"running": true') { break }
+    Start-Sleep 1
+}
+
+Set-Content "$data\agent.d\typo.toml" 'drain_leed_s = 60'
+& "$unzipped\install.ps1"
+if ((Get-Agent).ProcessId -ne $second.ProcessId) { throw 'A working agent was stopped for a typo.' }
+Remove-Item "$data\agent.d\typo.toml"
 
 & "$unzipped\install.ps1" -Account 'NT AUTHORITY\LOCAL SERVICE'
 Wait-NewAgent $second | Out-Null

@@ -17,12 +17,25 @@ MAX_REQUEST_BYTES: Final = 8192
 # systemd takes a moment to let go of a socket that it held.
 BIND_ATTEMPTS: Final = 20
 BIND_WAIT_S: Final = 0.05
+ASK_TIMEOUT_S: Final = 5.0
+
+_REPLY: Final = b"HTTP/1.1 %s\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+_NOT_FOUND: Final = b"404 Not Found"
 
 
 def bind(address: str, port: int) -> socket.socket:
     is_v6 = ipaddress.ip_address(address).version == 6
     family = socket.AF_INET6 if is_v6 else socket.AF_INET
     return socket.create_server((address, port), family=family, dualstack_ipv6=is_v6)
+
+
+def answers_on(address: str, port: int) -> bool:
+    """Whether what listens there, on this VM, is an agent's probe."""
+    host = "127.0.0.1" if ipaddress.ip_address(address).is_unspecified else address
+    with suppress(OSError), socket.create_connection((host, port), ASK_TIMEOUT_S) as connection:
+        connection.sendall(b"HEAD / HTTP/1.0\r\n\r\n")
+        return connection.recv(MAX_REQUEST_BYTES) == _REPLY % _NOT_FOUND
+    return False
 
 
 def listener_for(
@@ -98,7 +111,7 @@ class Probe:
     def _reply(self, request: bytes) -> bytes:
         target = b"".join(request.split()[1:2]).partition(b"?")[0]
         if target != b"/healthz":
-            status = b"404 Not Found"
+            status = _NOT_FOUND
         else:
             status = b"200 OK" if self.ok else b"503 Service Unavailable"
-        return b"HTTP/1.1 %s\r\nContent-Length: 0\r\nConnection: close\r\n\r\n" % status
+        return _REPLY % status

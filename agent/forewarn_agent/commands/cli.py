@@ -5,11 +5,10 @@ import sys
 from collections.abc import Sequence
 
 from forewarn_agent.adapters.state_dir import StateDir
-from forewarn_agent.commands import check, local, patch, protect
+from forewarn_agent.commands import check, local, patch, protect, run
 from forewarn_agent.commands.arguments import Commands, add_command, duration
 from forewarn_agent.commands.terminal import say
 from forewarn_agent.config.loading import load_config
-from forewarn_agent.daemon import runtime
 from forewarn_agent.errors import Failure
 from forewarn_protocol import __version__
 
@@ -39,13 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    add_command(
-        commands,
-        "run",
-        "watch the feed until stopped",
-        "forewarn-agent run --config ./agent.toml",
-        lambda config, _: runtime.run(config),
-    )
+    run.add_parser(commands)
     _add_reports(commands)
     _add_maintenance(commands)
     protect.add_parser(commands)

@@ -55,7 +55,7 @@ def _start(
     # A test that sets the rate of polls has taken the rate limit into its own hands.
     imds = Imds(config.imds_url, paced=config.poll_s is None)
     control = ControlLink(config, imds)
-    _vet_hooks(config)
+    vet_hooks(config)
     state_dir = StateDir(config.state_dir)
     state_dir.claim()
     saved, was_corrupt = _load(state_dir)
@@ -83,7 +83,7 @@ def _start(
     return executor, poller
 
 
-def _vet_hooks(config: Config) -> None:
+def vet_hooks(config: Config) -> None:
     hooks = {f"{name} hook": command for name, command in config.hooks.items()}
     tasks = {f"{name} task": command for name, command in config.task_programs.items()}
     for what, command in {**hooks, **tasks}.items():

@@ -197,6 +197,7 @@ class ProcessTree:
 class Supervisor:
     """Nothing here watches the agent or holds its socket, so each call does nothing."""
 
+    is_present = False
     watchdog_s: float | None = None
 
     def ready(self) -> None:

@@ -4,14 +4,32 @@ root=${DPKG_ROOT:-}
 unit=forewarn-agent.service
 
 # An image build may run in a chroot, with no systemd to talk to.
+has_systemd() {
+    [ -d "$root/run/systemd/system" ]
+}
+
 tell_systemd() {
-    if [ -d "$root/run/systemd/system" ]; then
+    if has_systemd; then
         systemctl "$@"
     fi
 }
 
+say() {
+    echo "forewarn-agent: $*" >&2
+}
+
+# As the service's user, since the agent trusts no other's files.
+agent() {
+    user=$(systemctl show --value --property=User "$unit")
+    ${user:+runuser -u "$user" --} forewarn-agent "$@"
+}
+
 remove_bytecode() {
     find "$root/usr/lib/forewarn-agent" -name __pycache__ -prune -exec rm -r {} +
+}
+
+reload_systemd() {
+    tell_systemd daemon-reload
 }
 
 # The config is not a file of the package, so no upgrade can replace it or stop to ask about it.
@@ -21,17 +39,64 @@ after_install() {
         install -m 0644 "$root/usr/share/forewarn-agent/agent.toml" "$root/etc/forewarn/"
     fi
     systemctl --root="$root/" --quiet enable "$unit"
-    tell_systemd daemon-reload
+    reload_systemd
 }
 
-# Not stop and start: only a restart keeps the probe's socket.
-restart_if_running() {
-    tell_systemd daemon-reload
-    tell_systemd try-restart "$unit"
+# Whatever becomes of the agent, the package is configured: a failure would block other upgrades.
+after_upgrade() {
+    reload_systemd
+    case $(tell_systemd is-active "$unit") in
+        active | activating | failed) ;;
+        *) return 0 ;;
+    esac
+    if agent run --dry-run; then
+        # Not stop and start: only a restart keeps the probe's socket.
+        systemctl restart "$unit" || say "The new version did not start. See: journalctl -u $unit"
+    else
+        say "The agent was not restarted. Mend that, and run: systemctl restart $unit"
+    fi
+}
+
+# The sample config names the usual state_dir, which is all that these need of a broken config.
+ask_agent() {
+    code=0
+    agent "$@" || code=$?
+    if [ "$code" -eq 2 ]; then
+        agent "$@" --config "$root/usr/share/forewarn-agent/agent.toml"
+    else
+        return "$code"
+    fi
+}
+
+status_shows() {
+    ask_agent status --json 2>/dev/null | grep -Eq "^  $1"
+}
+
+# A drained VM must not lose the agent that would bring it back.
+refuse_if_drained() {
+    if status_shows '"phase": "(draining|drained|recovering|stranded)"'; then
+        say "The VM is out of service, and only the agent would bring it back. Try again when" \
+            "\`forewarn-agent status\` shows it serving, or first run: systemctl stop $unit"
+        exit 1
+    fi
+}
+
+retire() {
+    if status_shows '"running": true'; then
+        refuse_if_drained
+        ask_agent retire --wait 30s >/dev/null || refuse_if_drained
+    fi
+    if status_shows '"retired": false'; then
+        say "The VM has not left its group. Once it shows as silent, run: forewarn forget VM"
+    fi
 }
 
 before_removal() {
-    tell_systemd stop "$unit"
+    if has_systemd; then
+        retire
+        systemctl stop "$unit"
+        systemctl reset-failed "$unit" 2>/dev/null || true
+    fi
     remove_bytecode
 }
 

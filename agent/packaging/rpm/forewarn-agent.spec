@@ -12,7 +12,7 @@ BuildArch: noarch
 AutoReqProv: no
 Requires: (python3 >= 3.10 or python3.12 or python3.11 or python3.13 or python3.14 or python311)
 Requires: ca-certificates
-Requires(post,preun,postun,posttrans): systemd, coreutils, findutils
+Requires(post,preun,postun,posttrans): systemd, coreutils, findutils, grep
 
 %description
 Reads Azure Scheduled Events, runs drain and recover hooks, and approves
@@ -50,10 +50,10 @@ fi
 %postun
 @SCRIPTLETS@
 
-tell_systemd daemon-reload
+reload_systemd
 
 %posttrans
 @SCRIPTLETS@
 
 # Only now have the old version's files gone.
-restart_if_running
+after_upgrade

@@ -4,7 +4,8 @@ Installs, upgrades or removes the Forewarn agent. Config and state are always ke
 
 .DESCRIPTION
 The agent runs from boot as the scheduled task "Forewarn agent". A first install does not start
-it, so that an image build never polls Azure. An upgrade restarts it if it was running.
+it, so that an image build never polls Azure. An upgrade restarts it if it was running, unless
+the new version could not start. Removal retires the VM, and is refused while the VM is drained.
 
 .PARAMETER Python
 Path of a python.exe, 3.10 or later, installed for all users.
@@ -87,6 +88,52 @@ function Set-LockedFolder([string] $Path, [hashtable] $Rights) {
     Set-Acl -LiteralPath $Path $acl
 }
 
+# Its errors are shown, and stop nothing. The exit code is in $LASTEXITCODE.
+function Invoke-Agent {
+    $ErrorActionPreference = 'Continue'
+    & "$ProgramFolder\forewarn-agent.cmd" @args
+}
+
+# An agent at work is not stopped for a version that could not start.
+function Test-MayStop([string] $PythonPath) {
+    $ErrorActionPreference = 'Continue'
+    & $PythonPath -I -B "$PSScriptRoot\lib" run --dry-run | Out-Host
+    if (-not $LASTEXITCODE) { return $true }
+    "$(& $PythonPath -I -B "$PSScriptRoot\lib" status --json 2>$null)" -match '"running": false'
+}
+
+function Test-Running {
+    $task = Get-ScheduledTask $TaskName -ErrorAction SilentlyContinue
+    $task -and $task.State -eq 'Running'
+}
+
+# A drained VM must not lose the agent that would bring it back.
+function Assert-InService([string] $Status) {
+    if ($Status -match '"phase": "(draining|drained|recovering|stranded)"') {
+        throw "The VM is $($Matches[1]). Try again when it is serving, or first run: Stop-ScheduledTask '$TaskName'"
+    }
+}
+
+function Exit-Group {
+    if (-not (Test-Path "$ProgramFolder\forewarn-agent.cmd")) { return }
+    $config = @()
+    $status = "$(Invoke-Agent status --json)"
+    # The sample config names the usual state_dir, which is all that is needed of a broken config.
+    if ($LASTEXITCODE -eq 2) {
+        $config = '--config', "$ProgramFolder\sample\agent.toml"
+        $status = "$(Invoke-Agent status --json @config)"
+    }
+    if ((Test-Running) -and $status -match '"running": true') {
+        Assert-InService $status
+        Invoke-Agent retire --wait 30s @config | Out-Null
+        $status = "$(Invoke-Agent status --json @config)"
+        Assert-InService $status
+    }
+    if ($status -match '"retired": false') {
+        Write-Warning 'The VM has not left its group. Once it shows as silent, run: forewarn forget VM'
+    }
+}
+
 function Remove-Agent {
     if (Get-ScheduledTask $TaskName -ErrorAction SilentlyContinue) {
         Stop-ScheduledTask $TaskName
@@ -99,12 +146,19 @@ function Remove-Agent {
         Stop-Process -Id $agent.ProcessId -Force -ErrorAction SilentlyContinue
         Wait-Process -Id $agent.ProcessId -Timeout 30 -ErrorAction SilentlyContinue
     }
+    Remove-Files
+}
+
+# A running agent holds none of these open.
+function Remove-Files {
     if (Test-Path $ProgramFolder) { Remove-Item $ProgramFolder -Recurse -Force }
 }
 
 function Install-Files([string] $PythonPath, [string] $AgentSid) {
     Set-LockedFolder $ProgramFolder @{ $AgentSid = 'ReadAndExecute' }
     Copy-Item "$PSScriptRoot\lib", "$PSScriptRoot\supervise.py" $ProgramFolder -Recurse
+    New-Item "$ProgramFolder\sample" -ItemType Directory | Out-Null
+    Copy-Item "$PSScriptRoot\agent.toml" "$ProgramFolder\sample"
     # The agent's account may not write bytecode there.
     & $PythonPath -I -m compileall -q "$ProgramFolder\lib"
     Set-Content "$ProgramFolder\forewarn-agent.cmd" "@`"$PythonPath`" -s `"%~dp0lib`" %*" -Encoding Oem
@@ -138,13 +192,14 @@ function Register-Agent([string] $PythonPath) {
         $logon = if ($Account.EndsWith('$')) { 'Password' } else { 'ServiceAccount' }
         $task.Principal = New-ScheduledTaskPrincipal -UserId $Account -LogonType $logon -RunLevel Highest
     }
-    Register-ScheduledTask @task | Out-Null
+    Register-ScheduledTask @task -Force | Out-Null
 }
 
 if ($Uninstall) {
+    Exit-Group
     Remove-Agent
     Write-Output "Removed the agent. Its config, state and logs are still in $DataFolder."
-    return
+    exit 0
 }
 
 if ($Credential) { $Account = $Credential.UserName }
@@ -152,10 +207,17 @@ $pythonPath = Find-Python
 $agentSid = Get-Sid $Account
 Assert-TrustedData $agentSid
 
-$installed = Get-ScheduledTask $TaskName -ErrorAction SilentlyContinue
-$wasRunning = $installed -and $installed.State -eq 'Running'
-Remove-Agent
+$wasRunning = Test-Running
+$mayStop = -not $wasRunning -or (Test-MayStop $pythonPath)
+if ($mayStop) { Remove-Agent } else { Remove-Files }
 Install-Files $pythonPath $agentSid
 Register-Agent $pythonPath
-if ($wasRunning) { Start-ScheduledTask $TaskName }
-Write-Output "Installed the agent. It runs from boot as $Account, or now with: Start-ScheduledTask '$TaskName'"
+if (-not $mayStop) {
+    Write-Warning 'The agent was not restarted. Mend its config, and run this script again.'
+}
+else {
+    if ($wasRunning) { Start-ScheduledTask $TaskName }
+    Write-Output "Installed the agent. It runs from boot as $Account, or now with: Start-ScheduledTask '$TaskName'"
+}
+# A caller must not take the agent's last exit code for ours.
+exit 0

@@ -12,6 +12,8 @@ from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 RESTART_WAIT_S = 1
+BAD_CONFIG = 2
+CONFIG_WAIT_S = 5
 LOG_FILE_BYTES = 10 * 1024 * 1024
 OLD_LOG_FILES = 4
 
@@ -34,6 +36,10 @@ def main(log_file: str, *arguments: str) -> None:
         ) as agent:
             for line in agent.stdout or ():
                 logging.info("%s", line.rstrip())
+        if agent.returncode == BAD_CONFIG:
+            logging.info("The agent starts again when its config is mended.")
+            while subprocess.run([*command, "--dry-run"], capture_output=True).returncode:
+                time.sleep(CONFIG_WAIT_S)
         logging.info("The agent exited with code %d, and is restarted.", agent.returncode)
         time.sleep(RESTART_WAIT_S)
 

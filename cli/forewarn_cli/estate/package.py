@@ -28,7 +28,8 @@ _NO_PYTHON: Final = "It has no Python 3.10 or later on its PATH."
 _EXIT_CODES: Final = {
     10: _NO_PYTHON,
     11: "It has an agent, or files in Forewarn's config folder, that enroll did not put there.",
-    12: "`forewarn-agent check --offline` fails there with this config, so nothing was changed.",
+    12: "`forewarn-agent check --offline` fails there with this config, or the agent could not "
+    "start with it, so nothing was changed.",
     13: "The agent's service could not be installed or started.",
     # cmd.exe's, for a program that it cannot find.
     9009: _NO_PYTHON,
