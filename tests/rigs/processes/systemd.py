@@ -7,7 +7,7 @@ import ctypes
 import fcntl
 import os
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -21,17 +21,33 @@ CLONE_NEWNET = 0x40000000
 REBOOT = 133
 
 
-def debian_root():
-    """Built once, from the package sources that this machine uses."""
+def bootstrap(root, *options):
+    """Debian 12, from the package sources that this machine uses."""
+    sources = [*Path("/etc/apt").glob("sources.list"), *Path("/etc/apt").glob("*.list.d/*")]
+    on_debian = "VERSION_CODENAME=bookworm" in Path("/etc/os-release").read_text()
+    tools.run(
+        *("mmdebstrap", "--quiet", "--mode=root", *options, "bookworm", root),
+        *(sources if on_debian else ()),
+    )
 
+
+@contextmanager
+def loopback_only():
+    """Moves this thread, and whatever it starts, to a network of its own."""
+    with Path("/proc/thread-self/ns/net").open() as home:
+        _libc("unshare", CLONE_NEWNET)
+        try:
+            tools.run("ip", "link", "set", "lo", "up")
+            yield
+        finally:
+            _libc("setns", home.fileno(), CLONE_NEWNET)
+
+
+def debian_root():
     def build(folder):
-        sources = [*Path("/etc/apt").glob("sources.list"), *Path("/etc/apt").glob("*.list.d/*")]
-        on_debian = "VERSION_CODENAME=bookworm" in Path("/etc/os-release").read_text()
         folder.mkdir()
-        tools.run(
-            *("mmdebstrap", "--quiet", "--mode=root", "--variant=apt", f"--include={PACKAGES}"),
-            *("--dpkgopt=force-unsafe-io", "bookworm", folder / "root"),
-            *(sources if on_debian else ()),
+        bootstrap(
+            folder / "root", "--variant=apt", f"--include={PACKAGES}", "--dpkgopt=force-unsafe-io"
         )
         tools.run("systemctl", f"--root={folder / 'root'}", "mask", "console-getty")
         tools.run("systemctl", f"--root={folder / 'root'}", "disable", "nginx")
@@ -57,10 +73,7 @@ class Guest(ExitStack):
             # With no systemd on the host, guests would share their cgroups.
             fcntl.flock(steps.enter_context(base.with_name("running").open("w")), fcntl.LOCK_EX)
             self._mount_disk(base, steps)
-            home = steps.enter_context(Path("/proc/thread-self/ns/net").open())
-            _libc("unshare", CLONE_NEWNET)
-            steps.callback(_libc, "setns", home.fileno(), CLONE_NEWNET)
-            tools.run("ip", "link", "set", "lo", "up")
+            steps.enter_context(loopback_only())
             steps.callback(self.power_off)
             self.push(steps.pop_all())
         return self

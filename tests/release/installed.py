@@ -1,0 +1,151 @@
+"""A guest with the real .deb, between a fake IMDS and a real control plane."""
+
+import threading
+from collections import Counter
+from contextlib import ExitStack
+from http.client import HTTPConnection, HTTPException
+
+from forewarn_sim.azure.compute import Vm
+from forewarn_sim.azure.imds import FakeImds
+from tests.rigs.processes.site import control_plane
+from tests.rigs.processes.systemd import Guest
+from tests.rigs.processes.waiting import eventually
+
+PROBE_PORT = 8099
+REFUSED, CUT, HUNG = "refused", "cut", "hung"
+CONFIG = f"""
+[hooks]
+drain = "/etc/forewarn/hooks/drain.sh"
+recover = ["systemctl", "start", "nginx"]
+health = ["systemctl", "is-active", "nginx"]
+
+[traffic]
+probe_port = {PROBE_PORT}
+wait_s = 0
+
+[testing]
+poll_s = 0.1
+health_s = 0.2
+retry_s = 0.1
+"""
+DRAIN = """#!/bin/sh
+set -eu
+echo "$1 $(systemctl is-active nginx)" >>/root/drains
+systemctl stop nginx
+"""
+
+
+class Server(ExitStack):
+    """The VM prod/web. It runs nginx, which its hooks stop and start."""
+
+    def __init__(self, directory):
+        super().__init__()
+        self.directory = directory
+
+    def __enter__(self):
+        with ExitStack() as steps:
+            self.guest = guest = steps.enter_context(Guest(self.directory / "guest"))
+            self.imds = steps.enter_context(FakeImds(rate_limit=False))
+            self.control = steps.enter_context(control_plane(self.directory / "control"))
+            self.run = guest.run
+            self.drop_in("10-imds", f'imds_url = "{self.imds.add(Vm("web", "prod")).url}"')
+            guest.write("/etc/forewarn/agent.toml", CONFIG)
+            guest.write("/etc/forewarn/hooks/drain.sh", DRAIN, 0o755)
+            guest.boot()
+            # Shown only for a test that failed.
+            steps.callback(lambda: print(self.log()))
+            self.run("systemctl enable --now nginx")
+            self.push(steps.pop_all())
+        return self
+
+    def drop_in(self, name, text):
+        self.guest.write(f"/etc/forewarn/agent.d/{name}.toml", text)
+
+    def provision(self):
+        self.drop_in("50-control", f'control_url = "{self.control.url}"')
+
+    def install(self, package):
+        self.guest.write("/root/agent.deb", package.read_bytes())
+        output = self.run("dpkg --install /root/agent.deb").stdout
+        assert self.run("dpkg --audit").stdout == ""
+        return output
+
+    def install_and_join(self, package):
+        self.provision()
+        self.install(package)
+        self.run("systemctl start forewarn-agent")
+        self.wait_until_serving()
+
+    def wait_until_serving(self):
+        def is_available():
+            return [(each.members, each.available) for each in self.control.status().groups]
+
+        eventually(lambda: is_available() == [(1, 1)], "the VM is available")
+        eventually(lambda: probe() == get(80, "/") == 200, "the VM serves")
+
+    def unit(self, name):
+        return self.run(f"systemctl show --value --property={name} forewarn-agent").stdout.strip()
+
+    def log(self):
+        return self.run("journalctl --unit=forewarn-agent --output=cat", check=False).stdout
+
+    def drains(self):
+        """The type that each run of the hook was given, and the state that it found nginx in."""
+        file = self.guest.path("/root/drains")
+        return file.read_text().splitlines() if file.exists() else []
+
+    def steps(self, event):
+        return [each.step for each in self.control.history() if each.event_id == event.id]
+
+    def start_reboot(self):
+        """Announces one, and waits until the agent has drained and approved."""
+        event = self.imds.schedule("Reboot", ["web"], source="User", started_for_s=float("inf"))
+        eventually(lambda: "started" in self.steps(event), "the Reboot has started")
+        return event
+
+    def finish(self, event):
+        self.imds.finish(event.id)
+        eventually(lambda: "recovered" in self.steps(event), "the VM has recovered")
+        self.wait_until_serving()
+
+
+def get(port, path):
+    """The status, or why there was none."""
+    connection = HTTPConnection("127.0.0.1", port, timeout=45)
+    try:
+        connection.request("GET", path)
+        return connection.getresponse().status
+    except ConnectionRefusedError:
+        return REFUSED
+    except TimeoutError:
+        return HUNG
+    except (OSError, HTTPException):
+        return CUT
+    finally:
+        connection.close()
+
+
+def probe():
+    return get(PROBE_PORT, "/healthz")
+
+
+class Repeating:
+    """Makes a call over and over, and counts the `outcomes`."""
+
+    def __init__(self, call):
+        self.outcomes = Counter()
+        self._call = call
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception):
+        self._stop.set()
+        self._thread.join()
+
+    def _run(self):
+        while not self._stop.wait(0.02):
+            self.outcomes[self._call()] += 1
