@@ -1,11 +1,14 @@
 """A failure at any step is reported, and the same command then finishes the job."""
 
 import itertools
+import signal
+import subprocess
 import threading
 import time
 
 import pytest
 
+from tests.rigs.http.cli import FOREWARN
 from tests.rigs.http.fake_azure.arm_calls import ArmError
 
 JOBS = ("put_version", "patch_scale_set", "patch_vm", "upgrade_instances", "delete_version")
@@ -62,6 +65,28 @@ def test_a_second_run_mends_a_failure_at_each_step(estate, flexible, how):
     until_done(lambda **options: estate.unenroll("web", "--wait", "2s", **options), undone)
     assert (estate.members, estate.snapshot()) == ([], before)
     assert {*failed, *undone} >= set(JOBS) - {"upgrade_instances" if flexible else "patch_vm"}
+
+
+def test_ctrl_c_stops_the_changes_at_once_and_a_second_run_goes_on(estate):
+    estate.scale_set()
+    install, reached, stopped = estate.arm.writes.run_in_guest, threading.Event(), threading.Event()
+
+    def install_slowly(*given):
+        reached.set()
+        stopped.wait(60)
+        return install(*given)
+
+    estate.arm.writes.run_in_guest = install_slowly
+    words = ["enroll", "web", "--observe", "--yes", "--url", estate.control.url]
+    with subprocess.Popen([*FOREWARN, *words]) as process:
+        assert reached.wait(60)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == -signal.SIGINT
+    stopped.set()
+    estate.arm.jobs.finish()
+    assert estate.members == ["web_0"]
+    estate.enroll()
+    assert estate.members == ["web_0", "web_1", "web_2"]
 
 
 def test_a_failed_install_is_explained_and_tried_again(estate, flexible):

@@ -12,7 +12,8 @@ from forewarn_cli.client.signin import OperatorCredential
 from forewarn_cli.estate.resources import Document, Resource, Target
 from forewarn_cli.failures import Failure, UsageError
 from forewarn_cli.scaleset.account import ARM_RETRIES, ARM_TIMEOUT_S, Account
-from forewarn_contract.arm.client import API_VERSION, Gone, arm_failures, compute_client
+from forewarn_cli.scaleset.survey import SETTINGS_API_VERSION
+from forewarn_contract.arm.client import Gone, arm_failures, compute_client
 from forewarn_contract.arm.ids import ComputeId, Kind
 from forewarn_contract.wording import listed
 
@@ -50,7 +51,7 @@ class Arm:
             raise UsageError("A control plane serves one subscription. Give targets in one.")
         self.account = Account(next(iter(subscriptions), subscription), url)
         self.credential = OperatorCredential()
-        self._compute = self.client(API_VERSION)
+        self._compute = self.client(SETTINGS_API_VERSION)
         self.providers = f"/subscriptions/{self.account.subscription}/providers/Microsoft.Compute"
 
     def client(self, api_version: str) -> Any:
@@ -83,7 +84,7 @@ class Arm:
 
     def read(self, resource: ComputeId) -> Resource:
         query = {"$expand": "instanceView"} if resource.is_vm else {}
-        return Resource(send(self._compute, "GET", str(resource), API_VERSION, **query))
+        return Resource(send(self._compute, "GET", str(resource), SETTINGS_API_VERSION, **query))
 
     def plain_vms(self) -> list[Resource]:
         """All that are outside Uniform sets, without their state."""
@@ -110,7 +111,7 @@ class Arm:
 
     def begin_restart(self, vm: ComputeId) -> str:
         """The address to poll, or "" if it is done. Sent once: a second would restart it again."""
-        request = HttpRequest("POST", f"{vm}/restart", params={"api-version": API_VERSION})
+        request = HttpRequest("POST", f"{vm}/restart", params={"api-version": SETTINGS_API_VERSION})
         with arm_failures():
             response = self._compute.send_request(request, retry_total=0)
             response.raise_for_status()
@@ -163,7 +164,9 @@ class Arm:
         return None
 
     def _list(self, path: str, **query: str) -> list[Resource]:
-        return [Resource(each) for each in pages(self._compute, path, API_VERSION, **query)]
+        return [
+            Resource(each) for each in pages(self._compute, path, SETTINGS_API_VERSION, **query)
+        ]
 
 
 def send(client: Any, method: str, path: str, version: str, body: Any = None, **query: str) -> Any:

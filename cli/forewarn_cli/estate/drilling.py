@@ -90,6 +90,7 @@ class Drill:
         stderr().print(styled(f"Asked Azure to restart {self._vm.name}."), soft_wrap=True)
         seen, deadline, shown = Seen(now=asked_at), time.monotonic() + wait_s, 0
         while True:
+            was_waiting_for = seen.waiting_for
             with suppress(Unreachable):
                 seen = self._look(seen, asked_at, operation)
             found = outcomes(seen, out_of_time=time.monotonic() >= deadline)
@@ -99,6 +100,8 @@ class Drill:
             failed = bool(found) and found[-1].at is None
             if failed or len(found) == len(STEPS):
                 break
+            if seen.waiting_for not in ("", was_waiting_for):
+                stderr().print(styled(f"... {seen.waiting_for}"), soft_wrap=True)
             time.sleep(LOOK_EVERY_S)
         if as_json:
             print_json({**self._report(seen, found, asked_at), "warnings": warnings})

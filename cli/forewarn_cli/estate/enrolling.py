@@ -1,6 +1,7 @@
 """`enroll` and `unenroll`: read, plan, show, ask, and carry out."""
 
 import json
+import signal
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -182,11 +183,15 @@ def _print_ids(plan: Plan) -> None:
 
 @contextmanager
 def _mendable() -> Iterator[None]:
+    # Ctrl-C ends the process at once. As an exception, it would leave other threads at work.
+    usual = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         with explained():
             yield
     except Failure as failure:
         raise Failure(f"{failure}\nRun the same command again to go on from here.") from None
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 def _progress(what: str) -> None:

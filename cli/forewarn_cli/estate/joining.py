@@ -62,7 +62,7 @@ def plan_joining(estate: Estate, wish: Wish) -> Plan:
 
 
 def version_for(work: Work, vm: Resource) -> str:
-    return work.goals[work.target.owner if work.target.uniform else vm].version or ""
+    return work.goals[work.target.holder_of(vm)].version or ""
 
 
 def _goal(estate: Estate, wish: Wish, target: Target, resource: Resource, plan: Plan) -> Goal:
@@ -96,21 +96,9 @@ def _version(estate: Estate, os: str, digest: str) -> str:
         if last_part(each).startswith(stem)
     }
     number = max(made, default=0)
-    if made and made[number].lower() not in _failed_versions(estate):
+    if made and made[number].lower() not in estate.failed_versions:
         return made[number]
     return f"{estate.stock.gallery}/applications/{APPLICATIONS[os]}/versions/{stem}{number + 1}"
-
-
-def _failed_versions(estate: Estate) -> set[str]:
-    failed = set()
-    for target in estate.targets:
-        left = estate.left_alone(target)
-        for vm in target.vms:
-            version = (target.owner if target.uniform else vm).version
-            never_ran = vm.last_failure and not at_version(vm, version)
-            if (never_ran or (vm.installed and vm.installed.failure)) and vm not in left:
-                failed.add(version.lower())
-    return failed
 
 
 def _notices(wish: Wish, target: Target, resource: Resource) -> dict[str, int]:
@@ -133,16 +121,12 @@ def _sort_vms(estate: Estate, work: Work) -> None:
     left = estate.left_alone(work.target)
     for vm in work.target.vms:
         wanted = version_for(work, vm)
-        holder = work.target.owner if work.target.uniform else vm
+        holder = work.target.holder_of(vm)
         has_it = holder.version.lower() == wanted.lower() and not (vm.behind or vm.last_failure)
-        if vm in left and not (has_it or at_version(vm, wanted)):
+        if vm in left and not (has_it or vm.has_run(wanted)):
             work.left[left[vm]].append(vm)
         elif vm.running:
             work.awaited.append(vm)
-
-
-def at_version(vm: Resource, version: str) -> bool:
-    return vm.installed is not None and vm.installed.version == last_part(version)
 
 
 def _replaced_versions(estate: Estate, wish: Wish, plan: Plan) -> list[str]:
@@ -204,6 +188,8 @@ def _notes(wish: Wish, plan: Plan) -> Iterator[str]:
             yield f"{owner.name} has Azure approve your restarts at once, so none is drained for."
         if not owner.profile:
             yield f"Azure has no model for the VMs of {owner.name}. Enroll again when you add one."
+        if wish.group not in ("", work.target.group) and any(r.version for r in work.goals):
+            yield "An agent that already reports takes up to 15 minutes to move to its new group."
         if owner.id.is_vm and not (wish.group or owner.tag(GROUP_TAG)):
             yield "A lone VM is a group of one, and waits for no other. --group makes peers."
         for resource in work.goals:

@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Final
 
 from forewarn_cli.estate.edits import Goal, patch_for
@@ -66,6 +67,19 @@ class Estate:
         member = self.live_agent(vm)
         port = member.agent.traffic.probe_port if member and member.agent.traffic else None
         return port if port in self.probed.get(vm.vm_id, ()) else None
+
+    @cached_property
+    def failed_versions(self) -> set[str]:
+        """In lower case: those that failed on a VM, or that Azure failed to run there."""
+        failed = set()
+        for target in self.targets:
+            left = self.left_alone(target)
+            for vm in target.vms:
+                version = target.holder_of(vm).version
+                never_ran = vm.last_failure and not vm.has_run(version)
+                if (never_ran or (vm.installed and vm.installed.failure)) and vm not in left:
+                    failed.add(version.lower())
+        return failed
 
     def left_alone(self, target: Target) -> dict[Resource, str]:
         rollout = up_to_date(target, self.stock.rollouts.get(target.owner.id.key, Rollout()))

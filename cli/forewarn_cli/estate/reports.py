@@ -9,7 +9,7 @@ from typing import Final
 from forewarn_cli.client.control import ControlClient, Unreachable, parsed
 from forewarn_cli.estate.arm import Arm
 from forewarn_cli.estate.package import explain_failure
-from forewarn_cli.estate.resources import Resource, last_part
+from forewarn_cli.estate.resources import Resource
 from forewarn_cli.failures import Failure
 from forewarn_contract.answers import MemberView
 from forewarn_contract.arm.client import Gone
@@ -31,7 +31,7 @@ def members_of(control: ControlClient) -> dict[str, MemberView]:
 
 def why_not_in(vm: Resource, version: str, member: MemberView | None) -> str:
     """Empty once the VM has this version, reads its events and counts as available."""
-    if vm.installed and vm.installed.version != last_part(version):
+    if vm.installed and not vm.has_run(version):
         return "Azure has not installed the new version."
     if member is None or member.silent:
         return (
@@ -57,7 +57,7 @@ class Reports:
 
         def why_not(vm: Resource, members: Members) -> str:
             now, version = latest[vm.vm_id], versions[vm]
-            if now.installed and now.installed.version != last_part(version):
+            if now.installed and not now.has_run(version):
                 now = latest[vm.vm_id] = self._arm.read(vm.id)
             return why_not_in(now, version, members.get(vm.vm_id))
 

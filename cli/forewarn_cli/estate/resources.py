@@ -155,6 +155,9 @@ class Resource:
                 continue
         return None
 
+    def has_run(self, version: str) -> bool:
+        return self.installed is not None and self.installed.version == last_part(version)
+
 
 @dataclass(frozen=True, eq=False)
 class Target:
@@ -174,6 +177,10 @@ class Target:
     @property
     def uniform(self) -> bool:
         return self.owner.is_scale_set and self.owner.setting("orchestrationMode") != "Flexible"
+
+    def holder_of(self, vm: Resource) -> Resource:
+        """The resource that names this VM's application and identity."""
+        return self.owner if self.uniform else vm
 
     @property
     def resources(self) -> Sequence[Resource]:
