@@ -208,6 +208,11 @@ def test_pacemaker():
         def standby(host, *words):
             return host.run("crm_attribute", f"--node={host.name}", "--name=standby", *words)
 
+        assert "Nothing that could move" in passes(cluster.hook(one, "brace", duration=9))
+        assert "Corosync waits" in passes(cluster.hook(active, "brace", duration=1))
+        assert "hit first" in fails(
+            cluster.hook(active, "brace", peers=[peer(one), peer(other, 5)])
+        )
         for host in (one, other):
             standby(host, "--update=on")
         assert "would not move service" in fails(cluster.hook(active, "drain"))

@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple
 from forewarn_agent.errors import ConfigError
 
 _PROGRAM: Final = Path(__file__).absolute().parents[1] / "workloads" / "__main__.py"
-_LAUNCH: Final = [sys.executable, "-s", str(_PROGRAM)]
+_LAUNCH: Final = [sys.executable, "-s", "-Xutf8", str(_PROGRAM)]
 
 
 class Offer(NamedTuple):
@@ -59,7 +59,7 @@ class Workload(NamedTuple):
 
 
 def is_driver(command: str | list[str]) -> bool:
-    return command[:3] == _LAUNCH
+    return command[: len(_LAUNCH)] == _LAUNCH
 
 
 def driver_named(name: object) -> str | None:

@@ -32,6 +32,13 @@ class Pacemaker(Driver):
         token_s = int(shown.split()[-1]) / 1000
         if self.occasion.duration_s < token_s:
             return f"Stays as it is: Corosync waits {token_s:g} s for a node."
+        status = _status()
+        # An idle node stays, or a Freeze of every node would leave the resources nowhere to run.
+        if not self._own_work(status):
+            return "Nothing that could move runs here."
+        nodes = (each.attrib for each in status.iterfind("nodes/node[@online='true']"))
+        peers = {each["name"]: () for each in nodes if each["name"] != self._node}
+        require(self.occasion.successors(peers, bracing=True), "Every other node is hit first.")
         return self._stand_by(BRACED)
 
     def unbrace(self) -> str:
@@ -63,11 +70,12 @@ class Pacemaker(Driver):
         is_late = self.occasion.is_forced or self.occasion.type in ("Preempt", "Shutdown")
         if mark == BRACED or not is_late:
             self._rehearse()
-        moving = [name for name, nodes in _work(_status()).items() if self._node in nodes]
+        moving = self._own_work(_status())
         values = self._standby()
         # A drain takes over a brace's standby, so that `unbrace` leaves it.
         free = [each for each, value in values.items() if not _is_on(value) or value == BRACED]
-        if _is_on(values.get("reboot", "")) and "reboot" not in free and values["reboot"] != mark:
+        if values.get("reboot", mark) != mark and "reboot" not in free:
+            # A person's transient standby. Ours would outlast the reboot that ends it.
             free = []
         for lifetime in free:
             self._write(lifetime, f"--update={mark}")
@@ -104,10 +112,13 @@ class Pacemaker(Driver):
         SubElement(values, "nvpair", id="rehearsal-standby", name="standby", value="on")
         command = ("crm_simulate", "--xml-pipe", "--simulate", "--output-as=xml")
         outcome = fromstring(run(*command, given=tostring(cib, encoding="unicode")))
-        after = _work(outcome.find("revised_cluster_status") or outcome)
-        here = (name for name, nodes in _work(_status()).items() if self._node in nodes)
+        after = _work(next(outcome.iter("revised_cluster_status"), outcome))
+        here = self._own_work(_status())
         stuck = [name for name in here if not after.get(name, set()) - {self._node}]
         require(not stuck, f"Standby would not move {listed(stuck)} to another node.")
+
+    def _own_work(self, status: Element) -> list[str]:
+        return [name for name, nodes in _work(status).items() if self._node in nodes]
 
     def _require_empty(self) -> None:
         resources = _status().iterfind("resources//resource")
@@ -159,7 +170,8 @@ def _settle(limit_s: float) -> None:
 
 def _work(status: Element) -> dict[str, set[str]]:
     """Where each resource runs that must move: not a fence device, nor a clone's plain copy."""
-    copies = set(status.iterfind("resources//clone//resource"))
+    paths = ("resources//clone//resource", "resources//bundle//resource")
+    copies = {each for path in paths for each in status.iterfind(path)}
     work: dict[str, set[str]] = {}
     for each in status.iterfind("resources//resource"):
         is_promoted = each.get("role") in _PROMOTED

@@ -133,7 +133,12 @@ class RedisSentinel(Driver):
         try:
             written = _offset(self._local)
             wait_for(caught_up, CATCH_UP_S, QUICK_POLL_S)
-            self._sentinel("SENTINEL", "FAILOVER", name)
+            try:
+                self._sentinel("SENTINEL", "FAILOVER", name)
+            except Failed as failure:
+                # An earlier run may have begun it, and writes must stay paused until it ends.
+                if "INPROG" not in str(failure):
+                    raise
             successor = wait_for(promoted, FAILOVER_S, QUICK_POLL_S)
             self._local("REPLICAOF", successor["ip"], successor["port"])
             _save(self._local)
