@@ -19,12 +19,7 @@ call() {
 case $action in
 leave)
     [ "$FOREWARN_EVENT_TYPE" = Terminate ] || exit 0
-    case $FOREWARN_RESOURCES in *,*)
-        echo "The event names several VMs, so this VM's own name is not known." >&2
-        exit 1
-        ;;
-    esac
-    printf '%s\n' "$FOREWARN_RESOURCES" >"$left"
+    printf '%s\n' "$FOREWARN_VM_NAME" >"$left"
     status=$(call DELETE "$@")
     # A hook may run twice, so "already gone" is success.
     [ "$status" != 404 ] || exit 0

@@ -17,6 +17,8 @@ class EventType:
     MAINTENANCE: Final = "Maintenance"
 
 
+# The OS is going down, with no event of Azure's. The agent raises it, and tells only its journal.
+SHUTDOWN_TYPE: Final = "Shutdown"
 # Azure's hint that a Spot VM may soon be evicted. It is only recorded, and `notify` runs.
 ADVISORY_TYPE: Final = "SpotRebalanceRecommendation"
 
@@ -122,6 +124,10 @@ class Event(Message):
         return self.is_maintenance and self.source in ORDERED_SOURCES
 
     @property
+    def is_shutdown(self) -> bool:
+        return self.type == SHUTDOWN_TYPE and self.source == EventSource.LOCAL
+
+    @property
     def is_advisory(self) -> bool:
         return self.type.lower() == ADVISORY_TYPE.lower()
 
@@ -163,6 +169,8 @@ def handling_of(event: Event, policy: AgentPolicy) -> Handling:
         return Handling.UNKNOWN
     if event.is_maintenance:
         return Handling.DRAIN_IF_ROOM
+    if event.is_shutdown:
+        return Handling.DRAIN_NOW
     if event.type != EventType.FREEZE:
         return _HANDLING_BY_TYPE.get(event.type, Handling.UNKNOWN)
     if event.duration_s is not None and event.duration_s <= policy.ride_out_freeze_s:

@@ -1,4 +1,5 @@
 import os
+import pwd
 import sys
 
 import psutil
@@ -163,3 +164,11 @@ def test_a_daemon_that_a_hook_started_outlives_the_agent_and_can_still_print(
 def test_of_a_success_only_the_last_line_for_history_is_kept(printed, note):
     result = run(["sh", "-c", printed])
     assert (result.ok, result.note, result.output) == (True, note, "")
+
+
+def test_a_hook_gets_what_a_login_would_give(monkeypatch):
+    for name in ("HOME", "USER", "LOGNAME"):
+        monkeypatch.delenv(name, raising=False)
+    user = pwd.getpwuid(os.geteuid())
+    output = run(["sh", "-c", 'echo "$HOME $USER $LOGNAME"; exit 1']).output
+    assert output.split() == [user.pw_dir, user.pw_name, user.pw_name]

@@ -10,6 +10,7 @@ from forewarn_agent.lifecycle import (
     Now,
     Polled,
     PollFailed,
+    ReleaseShutdown,
     RunHook,
     Saved,
     SendApproval,
@@ -69,7 +70,7 @@ class Story:
         self.decisions, self.relays, self.moves = {}, (), []
         self.stored, self.acknowledged = Mark(), Mark()
         self.drained_at, self.unavailable = None, ("web_2", "web_3")
-        self.peers = ()
+        self.peers, self.releases = (), 0
         self.history, self.requests, self.approvals, self.ran, self.logged = [], [], [], [], []
         self.restart(poll=poll)
 
@@ -83,9 +84,9 @@ class Story:
         if poll:
             self.tell(Polled(self.feed))
 
-    def boot(self, *events, poll=True):
+    def boot(self, *events, poll=True, **options):
         self.boots, self.booted_at, self.feed = self.boots + 1, self.elapsed, Feed(events)
-        self.restart(poll=poll)
+        self.restart(poll=poll, **options)
 
     def copy_to_a_new_vm(self):
         self.vm, self.drained_at = replace(self.vm, vm_id="another"), None
@@ -111,6 +112,8 @@ class Story:
                 case RunHook():
                     self.running.append(action)
                     self.ran.append(action)
+                case ReleaseShutdown():
+                    self.releases += 1
                 case SendApproval(event_id):
                     self.approvals.append(event_id)
                 case Sync(request):

@@ -13,7 +13,12 @@ EXAMPLES = Path(__file__).parents[2] / "agent" / "examples"
 
 
 def run(name, *arguments, event="Reboot", **environment):
-    environment = {"FOREWARN_EVENT_TYPE": event, "FOREWARN_RESOURCES": "web_3", **environment}
+    environment = {
+        "FOREWARN_EVENT_TYPE": event,
+        "FOREWARN_RESOURCES": "web_2,web_3",
+        "FOREWARN_VM_NAME": "web_3",
+        **environment,
+    }
     return subprocess.run(
         [EXAMPLES / name, *map(str, arguments)],
         env={"PATH": os.environ["PATH"], **environment},

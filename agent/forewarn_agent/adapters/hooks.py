@@ -55,14 +55,16 @@ def _is_file_named_in_full(path: Path) -> bool:
     return path.is_absolute() and os.path.isfile(path)  # noqa: PTH113
 
 
+def hook_environment() -> dict[str, str]:
+    """The agent's own, and what a login would have given a service's user."""
+    own = {k: v for k, v in os.environ.items() if not k.startswith(system.PRIVATE_VARIABLES)}
+    return {**system.login_variables(), **own}
+
+
 class Hooks:
     def __init__(self, commands: Mapping[str, Command]) -> None:
         self._commands = commands
-        self._environment = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith(system.PRIVATE_VARIABLES)
-        }
+        self._environment = hook_environment()
         self._running: set[system.ProcessTree] = set()
 
     def start(self, order: RunHook, report: Callable[[HookFinished], None]) -> None:

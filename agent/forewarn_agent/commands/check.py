@@ -5,6 +5,7 @@ import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from http import HTTPStatus
 from pathlib import Path
@@ -12,15 +13,16 @@ from typing import Final, TypeVar
 
 from forewarn_agent.adapters import probe
 from forewarn_agent.adapters.control_plane import ControlLink
-from forewarn_agent.adapters.hooks import Hooks, program_of, trust_problem
+from forewarn_agent.adapters.hooks import Hooks, hook_environment, program_of, trust_problem
 from forewarn_agent.adapters.imds import FIRST_REPLY_TIMEOUT_S, Imds
+from forewarn_agent.adapters.logind import longest_hold_s, runs_systemd
 from forewarn_agent.adapters.state_dir import StateDir
 from forewarn_agent.commands.terminal import say
 from forewarn_agent.config.loading import Command, Config, TrafficConfig
 from forewarn_agent.config.workload import Workload, is_driver
 from forewarn_agent.errors import CallFailed, ConfigError
 from forewarn_agent.lifecycle import FeedError, Hook, RunHook, parse_feed
-from forewarn_agent.lifecycle.hooks import timeout_of
+from forewarn_agent.lifecycle.hooks import names_of, timeout_of
 from forewarn_agent.system import system
 from forewarn_protocol.lead import MAX_DRAIN_LEAD_S, lead_problem
 from forewarn_protocol.sync import VmFacts
@@ -84,6 +86,38 @@ def check(config: Config, *, offline: bool, as_json: bool) -> int:
 def _findings(config: Config, offline: bool) -> Iterator[Finding]:
     yield Finding("config", True, f"{config.file} and its drop-ins are valid.")
     yield _check_state_dir(config)
+    with _as_the_service(config):
+        yield from _check_programs(config, offline)
+    if config.traffic:
+        yield _check_traffic(config, config.traffic, offline)
+    elif Hook.DRAIN not in config.hooks:
+        message = "There is no drain hook and no [traffic], so Platform events are never early."
+        yield Finding("drain", True, message)
+    if config.holds_shutdowns and runs_systemd() and not offline:
+        yield _check_shutdown(config)
+    if config.settings.facts.drain_is_one_way:
+        yield Finding("recovery", True, _ONE_WAY, "Add a recover hook that starts the service.")
+    if problem := lead_problem(config.drain_lead_s):
+        yield Finding("drain_lead_s", False, problem, f"Lower it to {MAX_DRAIN_LEAD_S} or less.")
+    if not offline:
+        yield from _check_calls(config)
+
+
+@contextmanager
+def _as_the_service(config: Config) -> Iterator[None]:
+    """A hook must not pass by a variable or a PATH that only this shell has."""
+    own = dict(os.environ)
+    if service := not config.is_pretend and system.service_environment():
+        os.environ.clear()
+        os.environ.update(service)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(own)
+
+
+def _check_programs(config: Config, offline: bool) -> Iterator[Finding]:
     if config.workload:
         yield _check_driver(config, config.workload, offline)
     for hook, command in config.hooks.items():
@@ -94,17 +128,18 @@ def _findings(config: Config, offline: bool) -> Iterator[Finding]:
         yield _try_hook(config, hook) if finding.ok and only_looks and not offline else finding
     for task, command in config.task_programs.items():
         yield _inspect(f"{task} task", f"tasks.{task}.run", command)
-    if config.traffic:
-        yield _check_traffic(config, config.traffic, offline)
-    elif Hook.DRAIN not in config.hooks:
-        message = "There is no drain hook and no [traffic], so Platform events are never early."
-        yield Finding("drain", True, message)
-    if config.settings.facts.drain_is_one_way:
-        yield Finding("recovery", True, _ONE_WAY, "Add a recover hook that starts the service.")
-    if problem := lead_problem(config.drain_lead_s):
-        yield Finding("drain_lead_s", False, problem, f"Lower it to {MAX_DRAIN_LEAD_S} or less.")
-    if not offline:
-        yield from _check_calls(config)
+
+
+def _check_shutdown(config: Config) -> Finding:
+    try:
+        limit_s = longest_hold_s()
+    except OSError as error:
+        message = f"A shutdown will not drain, since {error}"
+        return Finding("shutdown", True, message, "Install dbus, or set drain_on_shutdown = false.")
+    is_short = limit_s < config.drain_lead_s
+    remedy = "Raise InhibitDelayMaxSec in logind.conf to drain_lead_s or more." if is_short else ""
+    message = f"A shutdown waits up to {min(limit_s, config.drain_lead_s):g} s for a drain."
+    return Finding("shutdown", True, message, remedy)
 
 
 def _can_write(folder: Path) -> bool:
@@ -136,7 +171,12 @@ def _check_driver(config: Config, workload: Workload, offline: bool) -> Finding:
         return Finding("driver", True, f"{role} It was not run.")
     # Each of its calls has a time limit of its own.
     done = subprocess.run(
-        workload.command("check"), capture_output=True, text=True, errors="replace"
+        workload.command("check"),
+        capture_output=True,
+        text=True,
+        errors="replace",
+        cwd="/",
+        env=hook_environment(),
     )
     if done.returncode:
         remedy = "Start the workload, or correct [workload]."
@@ -155,7 +195,9 @@ def _inspect(name: str, key: str, command: Command) -> Finding:
 
 
 def _try_hook(config: Config, hook: str) -> Finding:
-    order = RunHook(0, hook, timeout_of(hook, config.timings.hook_timeout_s))
+    status = StateDir(config.state_dir).read_status()
+    names = names_of(status.vm, status.group) if status else names_of("", "")
+    order = RunHook(0, hook, timeout_of(hook, config.timings.hook_timeout_s), names)
     result = Hooks(config.hooks).run(order)
     if result.ok:
         return Finding(f"{hook} hook", True, "It passes.")
@@ -166,6 +208,8 @@ def _try_hook(config: Config, hook: str) -> Finding:
 
 
 def _check_traffic(config: Config, traffic: TrafficConfig, offline: bool) -> Finding:
+    if config.flag_problem:
+        return _failed_with_remedy("traffic", config.flag_problem)
     if Hook.DRAIN in config.hooks and traffic.wait_s >= config.drain_lead_s:
         message = "wait_s uses up drain_lead_s, so a forced drain would run its hook too late."
         return Finding("traffic", False, message, "Raise drain_lead_s, or lower wait_s.")

@@ -102,6 +102,7 @@ _COMMAND: Final = Rule(
     _is_command,
 )
 _WORKLOAD_URL: Final = Rule("a URL with no query and no password, which goes in a file", _url)
+_SWITCH: Final = Rule("true or false", lambda value: isinstance(value, bool))
 _INTERVAL: Final = _seconds(0.0001, DAY_S)
 
 # By table. The top level is "".
@@ -114,7 +115,8 @@ RULES: Final[dict[str, dict[str, Rule]]] = {
         "state_dir": _PATH,
         "drain_lead_s": _seconds(0, 30 * DAY_S),
         "hook_timeout_s": _seconds(0.1, 7 * DAY_S),
-        "observe": Rule("true or false", lambda value: isinstance(value, bool)),
+        "observe": _SWITCH,
+        "drain_on_shutdown": _SWITCH,
     },
     "hooks": dict.fromkeys(Hook.ALL, _COMMAND),
     # For each [tasks.NAME].

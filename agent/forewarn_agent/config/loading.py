@@ -44,6 +44,7 @@ class Config:
     state_dir: Path = system.STATE_DIR
     drain_lead_s: float = 120
     observe: bool = False
+    drain_on_shutdown: bool = True
     hooks: Mapping[str, Command] = field(default_factory=dict)
     tasks: Mapping[str, Task] = field(default_factory=dict)
     traffic: TrafficConfig | None = None
@@ -70,7 +71,31 @@ class Config:
             traffic=traffic,
             driver=self.workload.driver if self.workload else "",
         )
-        return Settings(facts, self.timings)
+        return Settings(facts, self.timings, has_flag_file=self.flag_file is not None)
+
+    @property
+    def flag_file(self) -> Path | None:
+        return self.traffic.flag_file if self.traffic else None
+
+    @property
+    def is_pretend(self) -> bool:
+        """A VM of the demo's or a test's, whose boots and shutdowns are not the machine's."""
+        return self.boot_id_file is not None
+
+    @property
+    def holds_shutdowns(self) -> bool:
+        is_wanted = self.drain_on_shutdown and not (self.observe or self.is_pretend)
+        return is_wanted and self.settings.facts.can_drain
+
+    @property
+    def flag_problem(self) -> str:
+        """After a boot the application would serve before the agent had put the flag back."""
+        if self.is_pretend or not (self.flag_file and system.is_emptied_at_boot(self.flag_file)):
+            return ""
+        return (
+            f"flag_file {self.flag_file} is refused, since a boot would remove it from a "
+            f"drained VM. Move it to {system.STATE_DIR}, and have the application look there."
+        )
 
     @property
     def task_programs(self) -> dict[str, Command]:

@@ -18,6 +18,7 @@ from forewarn_agent.adapters.control_plane import ControlLink
 from forewarn_agent.adapters.hooks import Hooks
 from forewarn_agent.adapters.imds import Imds
 from forewarn_agent.adapters.log import Trouble, log
+from forewarn_agent.adapters.logind import ShutdownHold
 from forewarn_agent.adapters.state_dir import Request, StateDir
 from forewarn_agent.adapters.tasks import Tasks
 from forewarn_agent.adapters.traffic import Traffic
@@ -67,11 +68,13 @@ class Executor:
         hooks: Hooks,
         tasks: Tasks,
         traffic: Traffic,
+        shutdown: ShutdownHold,
         wake_sooner: Callable[[], None],
+        look_every_s: float,
     ) -> None:
         self._state_dir, self._imds, self._control = state_dir, imds, control
         self._hooks, self._traffic, self._wake_sooner = hooks, traffic, wake_sooner
-        self._tasks = tasks
+        self._tasks, self._shutdown, self._look_every_s = tasks, shutdown, look_every_s
         self._lock = threading.RLock()
         # None until the VM's identity is known, and again once the agent is stopping.
         self._lifecycle: Lifecycle | None = None
@@ -83,7 +86,6 @@ class Executor:
         self._disk_work = threading.Event()
         self._writer = threading.Thread(target=self._write_until_stopped, daemon=True)
         self._status: Status | None = None
-        self._flag_problem = ""
         self._disk = Trouble("The state cannot be saved", "The state is saved again.")
         self._link = Trouble("The sync failed", "The control plane answers again.")
         self._approval = Trouble("The approval was not accepted", "Azure accepts approvals again.")
@@ -96,6 +98,7 @@ class Executor:
     def begin(self, started: Lifecycle) -> None:
         with self._lock:
             self._lifecycle = started
+            self._traffic.report_to(self.tell)
             self.tell(lifecycle.Tick())
             self._writer.start()
 
@@ -126,10 +129,6 @@ class Executor:
                 self._release(len(self._held), is_disk_stalled=True)
             self._disk_work.set()
 
-    def look_for_requests(self) -> None:
-        if self._state_dir.requests():
-            self._disk_work.set()
-
     def stop(self, *, announce_shutdown: Callable[[], bool]) -> None:
         """Drain and recover nothing. A hook that is cut short runs again at the next start."""
         with self._lock:
@@ -153,8 +152,6 @@ class Executor:
         actions = [action for outcome in outcomes for action in outcome.actions]
         if is_disk_stalled:
             self._disk.occurred("the disk is slow to answer")
-            # Ahead of the flag file, which is likely to be on the same disk.
-            actions.sort(key=_is_preempt_drain, reverse=True)
         for action in actions:
             self._start(action)
         for outcome in outcomes:
@@ -163,21 +160,15 @@ class Executor:
         before, self.wake_at = self.wake_at, min([self._tick_at, *(at for _, at in self._held)])
         if self.wake_at < before:
             self._wake_sooner()
-        self._report_flag()
-
-    def _report_flag(self) -> None:
-        if self._traffic.problem != self._flag_problem:
-            self._flag_problem = self._traffic.problem
-            self.tell(lifecycle.FlagChecked(self._flag_problem))
 
     def _write_until_stopped(self) -> None:
         while self._lifecycle:
-            self._disk_work.wait()
+            if not self._disk_work.wait(self._look_every_s) and not self._state_dir.requests():
+                continue
             self._disk_work.clear()
             self._take_requests()
             if status := self._save():
                 self._publish(status)
-                self._traffic.flush()
                 self._state_dir.keep_reserve()
         self._save()
 
@@ -202,8 +193,6 @@ class Executor:
             if is_stored and self._unsaved is saved:
                 self._unsaved = None
             self._release(max(len(self._held) - (self._steps - steps), 0))
-            self._traffic.retry()
-            self._report_flag()
             return self._lifecycle.status() if self._lifecycle and self._steps == steps else None
 
     def _store(self, saved: Saved) -> bool:
@@ -234,6 +223,8 @@ class Executor:
                 _in_background(self._work, action)
             case lifecycle.StopTask():
                 self._tasks.ask_to_stop()
+            case lifecycle.ReleaseShutdown():
+                self._shutdown.release()
             case lifecycle.Sync(request):
                 _in_background(self._sync, request)
             case lifecycle.SendApproval():

@@ -9,7 +9,7 @@ from forewarn_agent.adapters.log import Trouble
 from forewarn_agent.config.loading import Config
 from forewarn_agent.daemon.executor import Executor
 from forewarn_agent.errors import CallFailed
-from forewarn_agent.lifecycle import FeedError, Polled, PollFailed, parse_feed
+from forewarn_agent.lifecycle import FeedError, Identified, Polled, PollFailed, parse_feed
 from forewarn_protocol.sync import VmFacts
 
 POLL_S: Final = 1.0
@@ -32,17 +32,25 @@ class Poller:
         """Waiting on IMDS is not being stuck: a restart would mend nothing."""
         return time.monotonic() < self._due_by
 
-    def identify(self, known: VmFacts | None) -> VmFacts:
-        """Ask until IMDS answers. A VM that is `known` from this same boot asks only once."""
+    def identify(self, known: VmFacts | None) -> tuple[VmFacts, bool]:
+        """The VM, and whether IMDS said so. With one that is `known`, it asks only once."""
         while True:
             self._expect_within(REPLY_TIMEOUT_S)
             try:
-                return self._imds.identity()
+                return self._imds.identity(), True
             except CallFailed as failure:
                 self._trouble.occurred(failure)
                 if known:
-                    return known
+                    return known, False
                 self._sleep(self._wait_after(failure))
+
+    def confirm_identity(self) -> None:
+        """For a thread of its own, beside the polls."""
+        while True:
+            try:
+                return self._executor.tell(Identified(self._imds.identity()))
+            except CallFailed as failure:
+                time.sleep(self._wait_after(failure))
 
     def poll_forever(self, vm: VmFacts) -> None:
         poll_s = self._config.poll_s or (SPOT_POLL_S if vm.spot else POLL_S)
@@ -56,7 +64,6 @@ class Poller:
                 self._executor.tell(PollFailed(str(failure)))
                 self._trouble.occurred(failure)
                 wait_s = max(poll_s, self._wait_after(failure))
-            self._executor.look_for_requests()
             self._sleep(began + wait_s - time.monotonic())
 
     def _poll(self) -> Polled:

@@ -5,21 +5,23 @@ import signal
 import threading
 import time
 import traceback
+import uuid
 from typing import Final
 
 from forewarn_agent.adapters.control_plane import ControlLink
 from forewarn_agent.adapters.hooks import Hooks, program_of, trust_problem
 from forewarn_agent.adapters.imds import Imds
 from forewarn_agent.adapters.log import log, writing_log
+from forewarn_agent.adapters.logind import ShutdownHold, runs_systemd
 from forewarn_agent.adapters.probe import listener_for
 from forewarn_agent.adapters.state_dir import CorruptState, StateDir
 from forewarn_agent.adapters.tasks import Tasks
 from forewarn_agent.adapters.traffic import Traffic
 from forewarn_agent.config.loading import Config
 from forewarn_agent.daemon.executor import Executor, read_clock
-from forewarn_agent.daemon.poller import Poller
+from forewarn_agent.daemon.poller import POLL_S, Poller
 from forewarn_agent.errors import ConfigError
-from forewarn_agent.lifecycle import Lifecycle, Saved, SetTraffic, traffic_at_start
+from forewarn_agent.lifecycle import Lifecycle, Saved, SetTraffic, ShutdownHeld, traffic_at_start
 from forewarn_agent.system import system
 from forewarn_protocol import __version__
 
@@ -63,20 +65,56 @@ def _start(
     initial = traffic_at_start(config.settings, saved, boot_id)
     if was_corrupt and not config.observe:
         initial = SetTraffic(drained=True, probe_ok=False)
-    flag_file = config.traffic.flag_file if config.traffic else None
+    look_every_s = config.poll_s or POLL_S
     listener = listener_for(config.traffic, supervisor)
-    traffic = Traffic(flag_file, state_dir.former_flags(flag_file), listener, initial)
+    traffic = Traffic(
+        config.flag_file,
+        state_dir.former_flags(config.flag_file),
+        listener,
+        initial,
+        owns_empty_flags=initial.drained and not (saved and saved.has_foreign_flag),
+        look_every_s=look_every_s,
+    )
+    shutdown = ShutdownHold(config.drain_lead_s)
     hooks, tasks = Hooks(config.hooks), Tasks(config.tasks, config.boot_id_file)
-    executor = Executor(state_dir, imds, control, hooks, tasks, traffic, lambda: wakeups.put(None))
+    executor = Executor(
+        state_dir,
+        imds,
+        control,
+        hooks,
+        tasks,
+        traffic,
+        shutdown,
+        lambda: wakeups.put(None),
+        look_every_s,
+    )
     poller = Poller(config, imds, executor)
 
+    def on_shutdown() -> None:
+        executor.tell(ShutdownHeld(str(uuid.uuid4()).upper()))
+
     def watch_feed() -> None:
-        vm = poller.identify(saved.vm if saved and saved.boot_id == boot_id else None)
+        vm, is_told = poller.identify(saved.vm if saved else None)
+        is_unconfirmed = not is_told and bool(
+            saved and (saved.is_unconfirmed or saved.boot_id != boot_id)
+        )
         log("info", "The agent is watching the feed.", vm=vm.name, version=__version__)
         now = read_clock()
         executor.begin(
-            Lifecycle(config.settings, vm, boot_id, saved, now, state_was_corrupt=was_corrupt)
+            Lifecycle(
+                config.settings,
+                vm,
+                boot_id,
+                saved,
+                now,
+                state_was_corrupt=was_corrupt,
+                is_unconfirmed=is_unconfirmed,
+            )
         )
+        if is_unconfirmed:
+            threading.Thread(target=poller.confirm_identity, daemon=True).start()
+        if config.holds_shutdowns and runs_systemd():
+            threading.Thread(target=shutdown.watch, args=(on_shutdown,), daemon=True).start()
         poller.poll_forever(vm)
 
     threading.Thread(target=watch_feed, daemon=True).start()
@@ -84,6 +122,8 @@ def _start(
 
 
 def vet_hooks(config: Config) -> None:
+    if config.flag_problem:
+        raise ConfigError(config.flag_problem)
     hooks = {f"{name} hook": command for name, command in config.hooks.items()}
     tasks = {f"{name} task": command for name, command in config.task_programs.items()}
     for what, command in {**hooks, **tasks}.items():

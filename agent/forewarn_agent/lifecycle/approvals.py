@@ -104,7 +104,8 @@ def relay(context: Context, order: Relay) -> None:
 def _approvable_now(context: Context) -> list[Event]:
     """Only the latest poll counts: an event may have changed behind one that failed."""
     live = context.live
-    if context.settings.facts.observe or live.feed is None or live.feed_outage:
+    may_act = not (context.settings.facts.observe or context.saved.is_unconfirmed)
+    if not may_act or live.feed is None or live.feed_outage:
         return []
     return [
         event

@@ -84,6 +84,11 @@ class Context:
         return self.live.feed is not None and not self._lasting_or_wake(self.live.feed_outage)
 
     @property
+    def is_going_down(self) -> bool:
+        live = self.live
+        return live.shutting_down or live.hold_until is not None or live.released_at is not None
+
+    @property
     def policy(self) -> AgentPolicy:
         return self.saved.policy or _DEFAULT_POLICY
 

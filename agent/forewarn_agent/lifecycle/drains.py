@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from forewarn_agent.lifecycle import hooks, journal, needs
+from forewarn_agent.lifecycle import flag, hooks, journal, needs
 from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.messages import Hook, HookFinished
 from forewarn_agent.lifecycle.stages import Stage, stage_of
@@ -50,15 +50,6 @@ def on_finished(context: Context, run: Run, result: HookFinished) -> None:
         retry_s = context.settings.timings.retry_s
         wait = context.live.drain_waits.setdefault(tracked.event.key, Backoff())
         wait.fail(context.now.mono, FIRST_RETRY_UNITS * retry_s, MAX_RETRY_UNITS * retry_s)
-
-
-def on_flag_checked(context: Context, problem: str) -> None:
-    """The hooks still run without the flag file, but the drain does not count until it is set."""
-    context.live.flag_problem = problem
-    for tracked in context.listed:
-        if problem and tracked.drain != Drain.NONE:
-            message = f"The flag file cannot be written: {problem}."
-            journal.record(context, Step.DRAIN_FAILED, "flag_file", message, tracked.event)
 
 
 def on_restart(context: Context) -> None:
@@ -130,6 +121,8 @@ def _may_begin(context: Context, tracked: Tracked) -> bool:
     event = tracked.event
     if tracked.drain in (Drain.RUNNING, Drain.DONE):
         return False
+    if event.is_shutdown:
+        return tracked.drain != Drain.FAILED
     if tracked.spans_boot and not event.is_maintenance and not _still_ahead(context, tracked):
         return False
     wait = context.live.drain_waits.get(event.key)
@@ -149,7 +142,7 @@ def _still_ahead(context: Context, tracked: Tracked) -> bool:
 
 def _leave_service(context: Context) -> None:
     saved = context.saved
-    if saved.stage in (VmStage.SERVING, VmStage.REJOINING):
+    if saved.stage in VmStage.IN_TRAFFIC:
         saved.traffic_gone = False
         context.live.left_traffic_at = context.now.mono
     saved.stage, saved.stuck = VmStage.OUT, False
@@ -168,7 +161,7 @@ def _begin(context: Context, tracked: Tracked, cause: needs.Cause) -> None:
 
 def _traffic_has_gone(context: Context) -> bool:
     traffic, live = context.settings.facts.traffic, context.live
-    if traffic and not context.saved.traffic_gone:
+    if traffic and not context.saved.traffic_gone and not flag.is_pending(context):
         # The last run may have died before the load balancer was told, so the wait starts over.
         left_at = live.started_at if live.left_traffic_at is None else live.left_traffic_at
         context.saved.traffic_gone = context.reached_or_wake(left_at + traffic.wait_s)

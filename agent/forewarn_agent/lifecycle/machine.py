@@ -8,10 +8,12 @@ from forewarn_agent.lifecycle import (
     bracing,
     clocks,
     drains,
+    flag,
     hooks,
     journal,
     maintenance,
     recovery,
+    shutdown,
     syncing,
     tracking,
     turns,
@@ -43,10 +45,13 @@ _ON_HOOK_FINISHED: Final = {
 _PARTS: Final = (
     syncing.time_out,
     clocks.measure_skew,
+    flag.time_out,
+    shutdown.give_up,
     maintenance.lapse,
     turns.let_go,
     tracking.watch_deadlines,
     drains.advance,
+    shutdown.release,
     approvals.commit_maintenance,
     turns.advance,
     bracing.advance,
@@ -83,23 +88,23 @@ class Lifecycle:
         now: Now,
         *,
         state_was_corrupt: bool = False,
+        is_unconfirmed: bool = False,
     ) -> None:
         settings = replace(settings, facts=replace(settings.facts, protocol=PROTOCOL))
-        # An image baked from a used VM carries that VM's state.
-        is_ours = saved is not None and saved.vm.vm_id.lower() == vm.vm_id.lower()
-        was_copied_drained = saved is not None and not is_ours and saved.stage != VmStage.SERVING
-        is_in_doubt = state_was_corrupt and not settings.facts.observe
-        may_be_braced = is_in_doubt or (saved is not None and saved.owes_unbrace)
-        saved = saved.copy() if saved and is_ours else Saved(vm=vm, boot_id=boot_id, is_new=True)
-        saved.owes_unbrace = may_be_braced
-        self._context = Context(settings, saved, Live(now.mono), now, stages=stages_in(saved))
-        _resume(self._context, vm, boot_id, has_booted=not is_ours or saved.boot_id != boot_id)
+        known = saved.copy() if saved else Saved(vm=vm, boot_id=boot_id, is_new=True)
+        self._context = Context(settings, known, Live(now.mono), now, stages=stages_in(known))
         self._stored: Saved | None = None
         self._idle = Outcome(wake_at=now.mono, idle=True)
+        if _is_same(known.vm, vm):
+            _resume(self._context, vm, boot_id, has_booted=not saved or saved.boot_id != boot_id)
+        else:
+            _start_afresh(self._context, vm, boot_id)
+        self._context.saved.is_unconfirmed = is_unconfirmed
         if state_was_corrupt:
             _record_loss(self._context)
-        if was_copied_drained or is_in_doubt:
+        if state_was_corrupt and not settings.facts.observe:
             drains.assume_drained(self._context)
+            self._context.saved.owes_unbrace = True
 
     def step(self, observation: Observation, now: Now) -> Outcome:
         if self._changes_nothing(observation, now):
@@ -132,6 +137,30 @@ class Lifecycle:
         )
 
 
+def _is_same(one: VmFacts, other: VmFacts) -> bool:
+    return one.vm_id.lower() == other.vm_id.lower()
+
+
+def _start_afresh(context: Context, vm: VmFacts, boot_id: str) -> None:
+    """An image baked from a used VM carries that VM's state. Capturing it was a shutdown."""
+    copied = context.saved
+    context.saved = Saved(vm=vm, boot_id=boot_id, is_new=True, owes_unbrace=copied.owes_unbrace)
+    context.saved.has_foreign_flag = copied.has_foreign_flag
+    context.stages, context.live.feed = {}, None
+    for run in context.live.runs.values():
+        run.void = True
+    _resume(context, vm, boot_id, has_booted=True)
+    if copied.stage != VmStage.SERVING and not shutdown.is_all_it_drained_for(copied):
+        drains.assume_drained(context)
+
+
+def _identify(context: Context, vm: VmFacts) -> None:
+    if _is_same(context.saved.vm, vm):
+        context.saved.vm, context.saved.is_unconfirmed = vm, False
+    else:
+        _start_afresh(context, vm, context.saved.boot_id)
+
+
 def _resume(context: Context, vm: VmFacts, boot_id: str, *, has_booted: bool) -> None:
     saved = context.saved
     saved.vm, saved.boot_id = vm, boot_id
@@ -145,6 +174,7 @@ def _resume(context: Context, vm: VmFacts, boot_id: str, *, has_booted: bool) ->
         drains.on_boot(context)
         bracing.on_boot(context)
         recovery.on_boot(saved)
+    shutdown.on_restart(context, has_booted=has_booted)
     turns.on_restart(context, has_booted=has_booted)
     context.note_moves()
 
@@ -166,8 +196,12 @@ def _take(context: Context, observation: Observation) -> None:
                 _ON_HOOK_FINISHED[run.hook](context, run, observation)
         case told.TaskFinished():
             turns.on_finished(context, observation)
-        case told.FlagChecked(problem):
-            drains.on_flag_checked(context, problem)
+        case told.FlagChecked():
+            flag.on_checked(context, observation)
+        case told.Identified(vm):
+            _identify(context, vm)
+        case told.ShutdownHeld(event_id):
+            shutdown.on_held(context, event_id)
         case told.SyncAnswered(answer):
             syncing.on_answered(context, answer)
         case told.SyncFailed():
@@ -182,7 +216,8 @@ def _take(context: Context, observation: Observation) -> None:
             maintenance.retire(context)
         case told.ShuttingDown():
             context.live.shutting_down = True
-            syncing.call(context, picture_of(context))
+            if not context.saved.is_unconfirmed:
+                syncing.call(context, picture_of(context))
 
 
 def _reconcile(context: Context) -> None:
@@ -190,7 +225,6 @@ def _reconcile(context: Context) -> None:
         part(context)
         context.note_moves()
     traffic = recovery.traffic_of(context.settings, context.saved.stage, context.saved.health)
-    if traffic != context.live.traffic:
-        context.live.traffic = traffic
-        context.actions.insert(0, traffic)
+    is_withheld = context.saved.has_foreign_flag
+    flag.show(context, replace(traffic, probe_ok=False) if is_withheld else traffic)
     syncing.advance(context)

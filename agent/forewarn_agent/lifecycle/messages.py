@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 
 from forewarn_agent.lifecycle.feed import Feed
 from forewarn_protocol.events import EventStatus, Terms
-from forewarn_protocol.sync import Mark, SyncAnswer, SyncRequest
+from forewarn_protocol.sync import Mark, SyncAnswer, SyncRequest, VmFacts
 
 
 class Now(NamedTuple):
@@ -70,9 +70,13 @@ class TaskFinished:
 
 @dataclass(frozen=True)
 class FlagChecked:
-    """Sent when the flag file cannot be set as asked, and again when it can."""
+    """What came of the latest `SetTraffic`. It is sent again whenever that changes."""
 
-    problem: str
+    # Why the flag file does not show what it should.
+    problem: str = ""
+    drained: bool = True
+    # One is there that the agent did not make.
+    is_foreign: bool = False
 
 
 @dataclass(frozen=True)
@@ -117,8 +121,23 @@ class Retire:
 
 
 @dataclass(frozen=True)
+class Identified:
+    """IMDS has answered, for a lifecycle that began on the saved identity."""
+
+    vm: VmFacts
+
+
+@dataclass(frozen=True)
+class ShutdownHeld:
+    """The OS waits to go down, until a `ReleaseShutdown`."""
+
+    # Unique. It becomes the event's id.
+    id: str
+
+
+@dataclass(frozen=True)
 class ShuttingDown:
-    """The OS is going down. The outcome holds one last `Sync`, and no hook."""
+    """The OS is stopping the agent. The outcome holds one last `Sync`, and no hook."""
 
 
 Observation = (
@@ -134,6 +153,8 @@ Observation = (
     | BeginMaintenance
     | EndMaintenance
     | Retire
+    | Identified
+    | ShutdownHeld
     | ShuttingDown
 )
 
@@ -183,6 +204,11 @@ class Reboot:
 
 
 @dataclass(frozen=True)
+class ReleaseShutdown:
+    pass
+
+
+@dataclass(frozen=True)
 class Sync:
     """Answer with `SyncAnswered` or `SyncFailed`. With neither, the call times out."""
 
@@ -205,4 +231,4 @@ class SendApproval:
         return any((each.key, each.status, each.terms) == wanted for each in feed.events)
 
 
-Action = SetTraffic | RunHook | RunTask | StopTask | Reboot | Sync | SendApproval
+Action = SetTraffic | RunHook | RunTask | StopTask | Reboot | ReleaseShutdown | Sync | SendApproval

@@ -17,6 +17,7 @@ class Cause(NamedTuple):
 
 
 PREEMPT: Final = Cause("preempt", "Azure is evicting the VM, so it drains at once.")
+SHUTDOWN: Final = Cause("shutdown", "The OS is shutting down, so the VM drains at once.")
 STARTED: Final = Cause("already_started", "The event has started, so the VM drains at once.")
 ADMITTED: Final = Cause("admitted", "The VM holds a slot, so it drains.")
 COMMITTED: Final = Cause("committed", "The event is going ahead, so the VM drains.")
@@ -44,6 +45,8 @@ def cause_to_drain(context: Context, tracked: Tracked) -> Cause | None:
         return None
     if stage is Stage.STARTED and (tracked.spans_boot or event.type == EventType.FREEZE):
         return None
+    if event.is_shutdown:
+        return None if event.started else SHUTDOWN
     if handling is Handling.DRAIN_NOW:
         return PREEMPT
     if is_admitted(context, tracked):
@@ -80,11 +83,13 @@ def takes_memory(context: Context, event: Event) -> bool:
 
 def drain_of(context: Context, tracked: Tracked) -> str:
     """A drain is not done while traffic still comes, or a `recover` that could undo it runs."""
-    if tracked.drain == Drain.DONE and context.live.flag_problem:
+    if tracked.drain != Drain.DONE:
+        return tracked.drain
+    if context.live.flag_problem:
         return Drain.FAILED
-    if tracked.drain == Drain.DONE and context.running(Hook.RECOVER):
-        return Drain.RUNNING
-    return tracked.drain
+    is_noticed = context.reached_or_wake(context.live.flag_noticed_at)
+    is_settled = is_noticed and not context.running(Hook.RECOVER)
+    return Drain.DONE if is_settled else Drain.RUNNING
 
 
 def may_approve_offline(context: Context, tracked: Tracked) -> bool:

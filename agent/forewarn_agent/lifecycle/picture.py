@@ -4,8 +4,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Final, TypeVar
 
-from forewarn_agent.lifecycle import approvals, bracing, journal, needs, neighbours, recovery, turns
-from forewarn_agent.lifecycle.codec import encode
+from forewarn_agent.lifecycle import (
+    approvals,
+    bracing,
+    flag,
+    journal,
+    needs,
+    neighbours,
+    recovery,
+    turns,
+)
+from forewarn_agent.lifecycle.codec import clean_text, encode
 from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.messages import Hook
 from forewarn_agent.lifecycle.state import Tracked
@@ -23,20 +32,19 @@ MIN_JOURNAL_BYTES: Final = 48 * 1024
 def picture_of(context: Context) -> Picture:
     saved = context.saved
     # If some must be left out, those that keep the VM drained or fall due first stay in.
-    listed = sorted(context.listed, key=lambda each: (not each.owes_recovery, not each.due))
+    listed = [each for each in context.listed if not each.event.is_shutdown]
+    listed.sort(key=lambda each: (not each.owes_recovery, not each.due))
     return Picture(
         vm=saved.vm,
         agent=context.settings.facts,
         phase=recovery.phase_of(context),
-        # A flag file that cannot be removed keeps the traffic away.
-        healthy=recovery.is_healthy(context.settings, saved.health)
-        and not context.live.flag_problem,
+        healthy=recovery.is_healthy(context.settings, saved.health) and not flag.trouble(context),
         ready=saved.ready and not bracing.is_stuck(context),
         leader=saved.leader,
         recovered=saved.recovered,
         clock_skew_s=saved.clock_skew_s,
         feed_ok=context.feed_ok_or_wake(),
-        shutting_down=context.live.shutting_down,
+        shutting_down=context.is_going_down,
         retiring=saved.retiring,
         work=turns.report(context),
         events=tuple(_report(context, each) for each in listed[:MAX_EVENTS_PER_PICTURE]),
@@ -44,13 +52,13 @@ def picture_of(context: Context) -> Picture:
 
 
 def failing_check(context: Context) -> str:
-    """How the hook that keeps the VM from counting as available last failed, if one does."""
+    """How the check that keeps the VM from counting as available last failed, if one does."""
     failures, is_sick = context.live.hook_failures, recovery.is_sick(context)
     hooks = [
         *[Hook.RECOVER, Hook.HEALTH, Hook.READY] * is_sick,
         *[Hook.UNBRACE] * bracing.is_stuck(context),
     ]
-    return next(filter(None, map(failures.get, hooks)), "")
+    return next(filter(None, map(failures.get, hooks)), clean_text(flag.trouble(context)))
 
 
 def request_for(context: Context, mark: Mark, picture: Picture, max_entries: int) -> SyncRequest:

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from forewarn_agent.lifecycle import drains, hooks, needs
+from forewarn_agent.lifecycle import drains, flag, hooks, needs
 from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.messages import Hook, HookFinished, SetTraffic
 from forewarn_agent.lifecycle.state import Backoff, Health, Run, Saved, Settings, VmStage
@@ -14,7 +14,6 @@ FAILURES_UNTIL_UNHEALTHY: Final = 3
 FIRST_RETRY_UNITS: Final = 2
 MAX_RETRY_UNITS: Final = 60
 
-_IN_TRAFFIC: Final = (VmStage.SERVING, VmStage.REJOINING)
 _PHASES: Final = {
     VmStage.SERVING: Phase.SERVING,
     VmStage.RECOVERING: Phase.RECOVERING,
@@ -32,12 +31,15 @@ def advance(context: Context) -> None:
     saved.recover_running = bool(context.running(Hook.RECOVER))
     if saved.stage == VmStage.WARMING and not context.has_hook(Hook.HEALTH):
         _enter(context, VmStage.REJOINING)
-    if saved.stage == VmStage.REJOINING and not context.has_hook(Hook.READY):
+    is_flagged = saved.stage == VmStage.REJOINING and (
+        flag.is_pending(context) or flag.trouble(context)
+    )
+    if saved.stage == VmStage.REJOINING and not is_flagged and not context.has_hook(Hook.READY):
         _enter(context, VmStage.SERVING)
     # A drained service is expected to fail its check, so none is run.
-    if saved.stage in (VmStage.WARMING, *_IN_TRAFFIC) and _is_time_for(context, Hook.HEALTH):
+    if saved.stage in (VmStage.WARMING, *VmStage.IN_TRAFFIC) and _is_time_for(context, Hook.HEALTH):
         hooks.start(context, Hook.HEALTH)
-    if _awaits_ready(saved) and is_healthy(context.settings, saved.health):
+    if _awaits_ready(saved) and not is_flagged and is_healthy(context.settings, saved.health):
         if not context.has_hook(Hook.READY):
             saved.ready, saved.stuck = True, False
         elif _is_time_for(context, Hook.READY):
@@ -121,12 +123,12 @@ def phase_of(context: Context) -> str:
 
 
 def is_stranded(context: Context) -> bool:
-    return _is_stopped_for_good(context) and _is_let_go(context)
+    return _is_stopped_for_good(context) and _is_let_go(context) and not context.is_going_down
 
 
 def is_sick(context: Context) -> bool:
     saved = context.saved
-    is_failing = saved.health == Health.FAILING and saved.stage in _IN_TRAFFIC
+    is_failing = saved.health == Health.FAILING and saved.stage in VmStage.IN_TRAFFIC
     return is_failing or saved.stuck
 
 
@@ -135,7 +137,7 @@ def is_healthy(settings: Settings, health: str) -> bool:
 
 
 def traffic_of(settings: Settings, stage: str, health: str) -> SetTraffic:
-    drained = stage not in _IN_TRAFFIC
+    drained = stage not in VmStage.IN_TRAFFIC
     return SetTraffic(drained=drained, probe_ok=not drained and is_healthy(settings, health))
 
 
@@ -156,7 +158,12 @@ def _is_stopped_for_good(context: Context) -> bool:
 
 
 def _may_recover(context: Context) -> bool:
-    return context.polled_or_wake() and _is_let_go(context) and not _is_stopped_for_good(context)
+    return (
+        context.polled_or_wake()
+        and not (context.is_going_down or context.saved.is_unconfirmed)
+        and _is_let_go(context)
+        and not _is_stopped_for_good(context)
+    )
 
 
 def _is_let_go(context: Context) -> bool:

@@ -40,6 +40,8 @@ class Timings:
 class Settings:
     facts: AgentFacts
     timings: Timings = field(default_factory=Timings)
+    # Then each `SetTraffic` that changes the file is answered with a `FlagChecked`.
+    has_flag_file: bool = False
 
 
 class VmStage:
@@ -49,7 +51,8 @@ class VmStage:
     OUT: Final = "out"
     RECOVERING: Final = "recovering"  # until `recover` succeeds
     WARMING: Final = "warming"  # until `health` passes
-    REJOINING: Final = "rejoining"  # until `ready` passes
+    REJOINING: Final = "rejoining"  # until the flag file has gone and `ready` passes
+    IN_TRAFFIC: Final = (SERVING, REJOINING)
 
 
 class Health:
@@ -73,6 +76,8 @@ class Tracked:
     """
 
     event: Event
+    # The key under which the feed lists it now, if it started under a new id.
+    alias: str = ""
     gone_at: float | None = None
     sick: bool = False
     # The VM booted during the event, and no poll has shown it to be Scheduled since.
@@ -125,7 +130,11 @@ class Saved:
     just_booted: bool = True
     # Nor since this state was made from nothing.
     is_new: bool = False
+    # IMDS has yet to say, since the boot, that this disk is still on this VM.
+    is_unconfirmed: bool = False
     stage: str = VmStage.SERVING
+    # The flag file is a person's, and not the agent's to remove.
+    has_foreign_flag: bool = False
     # The load balancer has had its time to notice.
     traffic_gone: bool = False
     # The `drain` hook has been started, with no boot, recovery or person's word since.
@@ -244,11 +253,18 @@ class Live:
     # The keys of neighbours' events that need a slot, in the order first seen.
     roll_calls: tuple[str, ...] = ()
     shutting_down: bool = False
+    # While the OS waits: until when it may be kept waiting. Then when it was let go.
+    hold_until: float | None = None
+    released_at: float | None = None
     journal_seq: int = 0
     last_run_id: int = 0
     runs: dict[int, Run] = field(default_factory=dict)
     traffic: SetTraffic | None = None
     flag_problem: str = ""
+    # Since when a change to the flag file has had no answer.
+    flag_asked_at: float | None = None
+    # If it came late: when the load balancer will have had its time to notice.
+    flag_noticed_at: float = LONG_AGO
     left_traffic_at: float | None = None
     health_failures: int = 0
     # By hook, for those that last failed: how.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from forewarn_agent.lifecycle import bracing, maintenance, needs, recovery
+from forewarn_agent.lifecycle import bracing, flag, maintenance, needs, recovery
 from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.picture import failing_check
 from forewarn_agent.lifecycle.stages import Stage, stage_of
@@ -75,7 +75,7 @@ def status_of(context: Context) -> Status:
         observe=context.settings.facts.observe,
         phase=recovery.phase_of(context),
         waiting_for=_waiting_for(context),
-        healthy=recovery.is_healthy(context.settings, saved.health),
+        healthy=recovery.is_healthy(context.settings, saved.health) and not flag.trouble(context),
         retiring=saved.retiring,
         retired=saved.retired,
         events=tuple(_standing(context, each) for each in context.listed),
@@ -105,6 +105,10 @@ def _contact(context: Context, has_answered: bool, outage: Outage | None) -> Con
 
 def _waiting_for(context: Context) -> str:
     saved = context.saved
+    if saved.is_unconfirmed:
+        return "IMDS to say which VM this is"
+    if saved.stage in VmStage.IN_TRAFFIC and flag.trouble(context):
+        return "the flag file to go"
     if recovery.is_stranded(context):
         return "a boot, or for you to start the service and run `forewarn-agent maintenance end`"
     if saved.stage == VmStage.SERVING and bracing.is_stuck(context):

@@ -38,7 +38,8 @@ def time_out(context: Context) -> None:
 
 def advance(context: Context) -> None:
     link = context.live.link
-    if not context.polled_or_wake():
+    # A copied disk must not speak in the name of the VM that it came from.
+    if context.saved.is_unconfirmed or not context.polled_or_wake():
         return
     picture = picture_of(context)
     if link.call:
@@ -115,7 +116,7 @@ def _news(context: Context, picture: Picture) -> tuple[Picture, Mark, bool]:
 
 
 def _is_urgent(context: Context, picture: Picture) -> bool:
-    in_service = picture.phase == Phase.SERVING and picture.healthy
+    in_service = picture.phase == Phase.SERVING and picture.healthy and not picture.shutting_down
     return not in_service or any(each.due for each in context.listed)
 
 

@@ -34,16 +34,17 @@ def on_poll(context: Context, feed: Feed) -> None:
     saved = context.saved
     context.live.feed, context.live.feed_outage = feed, None
     own = {each.key: _from_azure(each) for each in feed.events if each.names(saved.vm.name)}
+    _follow_new_ids(context, own)
     unreadable = [each for each in feed.unreadable if each.may_name(saved.vm.name)]
     for tracked in context.listed:
         event = tracked.event
-        if event.is_maintenance:
+        if event.is_maintenance or event.is_shutdown:
             own.pop(event.key, None)
         elif event.key not in own and not any(each.may_be(event) for each in unreadable):
             _leave_feed(context, tracked, feed)
     for key, event in own.items():
         if key in saved.events:
-            _update(context, saved.events[key], event)
+            update(context, saved.events[key], event)
         else:
             begin(context, event)
     _report_unreadable(context, unreadable)
@@ -111,6 +112,14 @@ def end(context: Context, tracked: Tracked, reason: str, message: str) -> None:
     hooks.queue_notice(context, tracked)
 
 
+def end_as_struck(context: Context, tracked: Tracked) -> None:
+    if tracked.event.started:
+        end(context, tracked, "finished", "The event has finished.")
+    else:
+        reason, how = _hit(context, tracked)
+        end(context, tracked, reason, f"The VM booted and the event has gone, so it struck {how}.")
+
+
 def watch_deadlines(context: Context) -> None:
     for tracked in context.listed:
         if not clocks.awaits_time_or_wake(context, tracked.event):
@@ -140,6 +149,23 @@ def _watch_deadline(context: Context, tracked: Tracked) -> None:
         context.live.drain_waits.pop(event.key, None)
 
 
+def _follow_new_ids(context: Context, own: dict[str, Event]) -> None:
+    """An event that starts under a new id, in the poll that drops its old one, keeps the old."""
+    events = context.saved.events
+    for key, event in list(own.items()):
+        if key in events or not event.started:
+            continue
+        missing = [each for each in events.values() if each.event.key not in own]
+        same = [each for each in missing if each.alias == key] or [
+            each
+            for each in missing
+            if each.listed and each.event.terms == event.terms and each.alias not in own
+        ]
+        if same:
+            same[0].alias = key
+            own[same[0].event.key] = replace(own.pop(key), id=same[0].event.id)
+
+
 def _from_azure(event: Event) -> Event:
     """Only `maintenance begin` raises own maintenance. In the feed, it is an unknown event."""
     if event.source != EventSource.LOCAL and event.type != EventType.MAINTENANCE:
@@ -147,7 +173,7 @@ def _from_azure(event: Event) -> Event:
     return replace(event, type=f"Unknown:{event.type}"[:MAX_NAME_CHARS], source="Unknown")
 
 
-def _update(context: Context, tracked: Tracked, event: Event) -> None:
+def update(context: Context, tracked: Tracked, event: Event) -> None:
     old, returned = tracked.event, not tracked.listed
     tracked.event, tracked.gone_at = event, None
     if not event.started:
@@ -192,11 +218,8 @@ def _leave_feed(context: Context, tracked: Tracked, feed: Feed) -> None:
     approvals.settle_unconfirmed(context, tracked)
     if any(each.key == event.key for each in feed.events):
         end(context, tracked, "no_longer_named", "The event no longer names this VM.")
-    elif stage_of(tracked) is Stage.STARTED:
-        end(context, tracked, "finished", "The event has finished.")
-    elif tracked.spans_boot and needs.takes_memory(context, event):
-        reason, how = _hit(context, tracked)
-        end(context, tracked, reason, f"The VM booted and the event has gone, so it struck {how}.")
+    elif event.started or (tracked.spans_boot and needs.takes_memory(context, event)):
+        end_as_struck(context, tracked)
     else:
         end(context, tracked, "left_feed", "The event left the feed without being seen to start.")
 
@@ -250,6 +273,8 @@ def _report_unreadable(context: Context, unreadable: list[Unreadable]) -> None:
 
 
 def _describe(event: Event) -> str:
+    if event.is_shutdown:
+        return "that the OS is shutting down."
     if event.is_maintenance:
         return f"a request for own maintenance: {event.description or 'no reason given'}."
     deadline = "" if event.not_before is None else f", not before {iso_time(event.not_before)}"

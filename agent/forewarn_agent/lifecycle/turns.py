@@ -112,6 +112,7 @@ def _may_start(context: Context, order: TurnOrder) -> bool:
         bool(order.task)
         and order.run == _this_run(context)
         and not has_begun
+        and not context.is_going_down
         and tracked is not None
         and tracked.listed
         and tracked.committed

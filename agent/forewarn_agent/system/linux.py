@@ -9,6 +9,7 @@ import fcntl
 import grp
 import os
 import pwd
+import shlex
 import signal
 import socket
 import stat
@@ -34,6 +35,7 @@ KILL_POLL_S: Final = 0.02
 SYSTEMCTL_TIMEOUT_S: Final = 3.0
 MAX_SYMLINKS: Final = 40
 
+_SERVICE_PATH: Final = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _FIRST_PASSED_FD: Final = 3
 _PROBE_FD_NAME: Final = "FDNAME=probe"
 # Leaves a watcher in the hook's session, reading a pipe from the agent, and then becomes the hook.
@@ -96,12 +98,59 @@ def make_folder(folder: Path) -> None:
             _open_and_set_mode(each, os.O_DIRECTORY, 0o755)
 
 
-def create_empty(path: Path) -> None:
+def create_flag(path: Path, content: bytes) -> None:
+    """It must be new, and stays empty on a full disk."""
+    with path.open("xb", buffering=0) as file:
+        os.fchmod(file.fileno(), 0o644)
+        with suppress(OSError):
+            if file.write(content) != len(content):
+                file.truncate(0)
+
+
+def is_emptied_at_boot(path: Path) -> bool:
+    real = path.parent.resolve()
+    kinds = {}
+    with suppress(OSError):
+        mounts = Path("/proc/self/mounts").read_text(errors="replace").splitlines()
+        kinds = {Path(words[1]): words[2] for words in map(str.split, mounts)}
+    kind = next((kinds[each] for each in (real, *real.parents) if each in kinds), "")
+    return kind in ("tmpfs", "ramfs") or any(map(real.is_relative_to, ("/run", "/tmp")))
+
+
+def login_variables() -> dict[str, str]:
+    """systemd gives a service none of these unless its unit names a user."""
     try:
-        _open_and_set_mode(path, os.O_CREAT | os.O_EXCL, 0o644)
-    except FileExistsError:
-        if not stat.S_ISREG(path.lstat().st_mode):
-            raise
+        user = pwd.getpwuid(os.geteuid())
+    except KeyError:
+        return {}
+    return {
+        "HOME": user.pw_dir,
+        "USER": user.pw_name,
+        "LOGNAME": user.pw_name,
+        "SHELL": user.pw_shell,
+    }
+
+
+def service_environment() -> dict[str, str] | None:
+    """What the running service has, or would have. None where there is no such service."""
+    command = ["systemctl", "show", "--property=LoadState,MainPID,Environment", "forewarn-agent"]
+    try:
+        shown = subprocess.run(command, capture_output=True, timeout=SYSTEMCTL_TIMEOUT_S).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    unit = _as_variables(os.fsdecode(shown).splitlines())
+    if unit.get("LoadState") != "loaded":
+        return None
+    try:
+        return _as_variables(
+            os.fsdecode(Path(f"/proc/{unit['MainPID']}/environ").read_bytes()).split("\0")
+        )
+    except OSError:
+        return {"PATH": _SERVICE_PATH, **_as_variables(shlex.split(unit.get("Environment", "")))}
+
+
+def _as_variables(lines: list[str]) -> dict[str, str]:
+    return dict(line.split("=", 1) for line in lines if "=" in line)
 
 
 def _open_and_set_mode(path: Path, flags: int, mode: int) -> None:

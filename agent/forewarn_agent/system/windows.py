@@ -14,11 +14,13 @@ import struct
 import subprocess
 import winreg
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from ctypes import wintypes
 from functools import cache
 from pathlib import Path
 from typing import Final
 
+from forewarn_agent.errors import Failure
 from forewarn_agent.system.sddl import other_writer
 
 _HOME: Final = Path(os.environ.get("PROGRAMDATA", r"C:\ProgramData")) / "Forewarn"
@@ -57,8 +59,15 @@ _kernel32.CreateJobObjectW.restype = _kernel32.OpenProcess.restype = wintypes.HA
 
 
 def boot_id() -> str:
-    with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, _BOOT_KEY) as key:
-        return str(winreg.QueryValueEx(key, "BootId")[0])
+    try:
+        with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, _BOOT_KEY) as key:
+            return str(winreg.QueryValueEx(key, "BootId")[0])
+    except OSError as error:
+        raise Failure(
+            f"The registry value BootId in HKLM\\{_BOOT_KEY} cannot be read ({error.strerror}). "
+            "Windows counts its boots there, and without it the agent cannot tell a boot from its "
+            "own restart. Let the agent's account read it, or create it as a DWORD and reboot."
+        ) from None
 
 
 def is_shutting_down() -> bool:
@@ -82,8 +91,22 @@ def make_folder(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
 
 
-def create_empty(path: Path) -> None:
-    path.touch()
+def create_flag(path: Path, content: bytes) -> None:
+    """It must be new, and stays empty on a full disk."""
+    with path.open("xb", buffering=0) as file, suppress(OSError):
+        file.write(content)
+
+
+def is_emptied_at_boot(path: Path) -> bool:
+    return False
+
+
+def login_variables() -> dict[str, str]:
+    return {}
+
+
+def service_environment() -> dict[str, str] | None:
+    return None
 
 
 def launch_problem(program: Path) -> str:

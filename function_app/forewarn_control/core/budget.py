@@ -88,10 +88,10 @@ class Budget:
         picture = member.picture
         if self.silence.of(member):
             return Cause.SILENT
-        if picture.phase != Phase.SERVING:
-            return picture.phase
         if picture.shutting_down:
             return Cause.SHUTTING_DOWN
+        if picture.phase != Phase.SERVING:
+            return picture.phase
         if not member.is_well:
             return Cause.NOT_READY if picture.healthy else Cause.UNHEALTHY
         return Cause.LATE if self.silence.is_late(member) else None

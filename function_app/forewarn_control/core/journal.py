@@ -11,7 +11,7 @@ from zlib import crc32
 from forewarn_contract.alerts import AlertKind
 from forewarn_contract.reasons import Reason
 from forewarn_control.core.state import Member, PastStep
-from forewarn_protocol.events import ADVISORY_TYPE
+from forewarn_protocol.events import ADVISORY_TYPE, SHUTDOWN_TYPE
 from forewarn_protocol.steps import AgentReason, Step
 from forewarn_protocol.sync import Drain, JournalEntry
 
@@ -104,6 +104,9 @@ def _corrected(member: Member, entry: JournalEntry) -> JournalEntry:
 
 def _with_incident(member: Member, entry: JournalEntry) -> Member:
     """Trouble that may be over before any picture shows it, as after an outage."""
+    if entry.event_type == SHUTDOWN_TYPE:
+        # It has one try, at a time that someone chose, so there is nothing for a person to do.
+        return member
     incidents, now = dict(member.incidents), member.last_heard
     if entry.step == Step.DRAIN_FAILED:
         last = _last(member, entry.event_id, (Step.DRAIN_FAILED, Step.DRAINED))

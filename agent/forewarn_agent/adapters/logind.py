@@ -1,0 +1,107 @@
+"""Holding back an OS shutdown with a delay inhibitor, while services and `systemctl` still work."""
+
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Final
+
+from forewarn_agent.adapters.hooks import hook_environment
+from forewarn_agent.adapters.log import Trouble
+
+CALL_TIMEOUT_S: Final = 10.0
+FIRST_RETRY_S: Final = 1.0
+MAX_RETRY_S: Final = 60.0
+# Past `drain_lead_s`, the hold ends even if the agent is stuck.
+SPARE_S: Final = 5.0
+
+_LOGIND: Final = "org.freedesktop.login1"
+_SIGNAL: Final = f"type='signal',interface='{_LOGIND}.Manager',member='PrepareForShutdown'"
+# The inhibitor lasts as long as the monitor, and that ends when its input closes. So it outlives
+# neither the agent nor the means of hearing of a shutdown.
+_MONITOR: Final = """
+exec 3<&0
+{ read -r _ <&3; kill $$; } >/dev/null 2>&1 &
+exec busctl monitor --match "$1"
+"""
+_INHIBIT: Final = (
+    *("systemd-inhibit", "--what=shutdown", "--mode=delay", "--who=forewarn-agent"),
+    *("--why=The VM drains first", "/bin/sh", "-c", _MONITOR, "forewarn-shutdown", _SIGNAL),
+)
+
+
+def runs_systemd() -> bool:
+    return Path("/run/systemd/system").is_dir()
+
+
+def longest_hold_s() -> float:
+    return int(_property("InhibitDelayMaxUSec")) / 1e6
+
+
+class ShutdownHold:
+    def __init__(self, lead_s: float) -> None:
+        self._lead_s = lead_s
+        self._released = threading.Event()
+        self._trouble = Trouble("A shutdown would not drain", "A shutdown would drain again.")
+
+    def watch(self, on_held: Callable[[], None]) -> None:
+        """For a thread of its own."""
+        wait_s = FIRST_RETRY_S
+        while True:
+            began = time.monotonic()
+            try:
+                self._hold_once(on_held)
+            except OSError as error:
+                self._trouble.occurred(error)
+                is_lasting = time.monotonic() - began < MAX_RETRY_S
+                wait_s = min(2 * wait_s, MAX_RETRY_S) if is_lasting else FIRST_RETRY_S
+            else:
+                wait_s = MAX_RETRY_S
+            time.sleep(wait_s)
+
+    def release(self) -> None:
+        self._released.set()
+
+    def _hold_once(self, on_held: Callable[[], None]) -> None:
+        inhibitor = subprocess.Popen(
+            _INHIBIT,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            cwd="/",
+            env=hook_environment(),
+            start_new_session=True,
+        )
+        line = ""
+        with inhibitor:
+            for line in inhibitor.stdout or ():
+                # Anyone can send a signal, so each is only a reason to ask. So is the monitor's
+                # start, which a shutdown may have come just before.
+                if "BOOLEAN" in line or line.startswith("Monitoring"):
+                    self._trouble.ended()
+                    if _property("PreparingForShutdown") == "true":
+                        self._released.clear()
+                        on_held()
+                        self._released.wait(self._lead_s + SPARE_S)
+                        return
+        raise OSError(line.strip() or "systemd-inhibit has ended")
+
+
+def _property(name: str) -> str:
+    command = ["busctl", "get-property", _LOGIND, "/org/freedesktop/login1", f"{_LOGIND}.Manager"]
+    try:
+        done = subprocess.run(
+            [*command, name],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=CALL_TIMEOUT_S,
+        )
+    except subprocess.TimeoutExpired:
+        raise OSError("logind does not answer") from None
+    if done.returncode or len(words := done.stdout.split()) != 2:
+        raise OSError(f"logind cannot be asked: {done.stderr.strip()}")
+    return words[1]
