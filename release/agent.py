@@ -63,6 +63,7 @@ def _lay_out_linux(library: Path, root: Path) -> None:
         "agent.toml": "usr/share/forewarn-agent",
         "linux/forewarn-agent": "usr/bin",
         "linux/forewarn-agent.service": "usr/lib/systemd/system",
+        "linux/zz-forewarn-agent.conf": "usr/lib/systemd/logind.conf.d",
     }.items():
         (root / folder).mkdir(parents=True)
         shutil.copy(PACKAGING / source, root / folder)

@@ -35,6 +35,7 @@ else:
     CONFIG = Path("/etc/forewarn")
 LAUNCHER = Path("/usr/bin/forewarn-agent")
 UNIT_FILE = Path("/usr/lib/systemd/system", UNIT)
+LOGIND_FILE = Path("/usr/lib/systemd/logind.conf.d/zz-forewarn-agent.conf")
 # The config files that are ours. It is there for as long as the agent is.
 RECORD = PROGRAM.with_name(f"{PROGRAM.name}.enrolled.json")
 
@@ -147,7 +148,8 @@ def start_service(unpacked: Path) -> None:
         shutil.copyfile(source, target)
     write(LAUNCHER, (unpacked / LAUNCHER.name).read_bytes(), 0o755)
     write(UNIT_FILE, (unpacked / UNIT).read_bytes(), 0o644)
-    require("systemctl", "daemon-reload")
+    write(LOGIND_FILE, (unpacked / LOGIND_FILE.name).read_bytes(), 0o644)
+    reload_systemd()
     require("systemctl", "enable", UNIT)
     # Not stop and start: only a restart keeps the probe's socket.
     require("systemctl", "restart", UNIT)
@@ -159,11 +161,17 @@ def remove_service(unpacked: Path) -> None:
         return
     if UNIT_FILE.exists():
         require("systemctl", "disable", "--now", UNIT)
-    for file in (UNIT_FILE, LAUNCHER):
+    for file in (UNIT_FILE, LOGIND_FILE, LAUNCHER):
         file.unlink(missing_ok=True)
     for folder in (PROGRAM, Path("/var/lib/forewarn")):
         shutil.rmtree(folder, ignore_errors=True)
+    reload_systemd()
+
+
+def reload_systemd() -> None:
     require("systemctl", "daemon-reload")
+    # logind reads its drop-ins again, if it is running. A restart could end people's sessions.
+    subprocess.run(["systemctl", "kill", "--signal=HUP", "systemd-logind.service"])
 
 
 def agent(library: Path, *words: str) -> subprocess.CompletedProcess[bytes]:

@@ -86,6 +86,12 @@ class Server(ExitStack):
     def unit(self, name):
         return self.run(f"systemctl show --value --property={name} forewarn-agent").stdout.strip()
 
+    def longest_delay_s(self):
+        """For how long logind lets a shutdown be held back."""
+        manager = "org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager"
+        answer = self.run(f"busctl get-property {manager} InhibitDelayMaxUSec").stdout
+        return int(answer.split()[1]) / 1e6
+
     def log(self):
         return self.run("journalctl --unit=forewarn-agent --output=cat", check=False).stdout
 

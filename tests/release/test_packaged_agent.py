@@ -139,3 +139,11 @@ def test_the_windows_supervisor_restarts_a_killed_agent_and_keeps_its_log(
     eventually(lambda: "is restarted" in log.read_text(), "the supervisor notices")
     site.settle(machine)
     assert log.read_text().startswith("{")
+
+    good = machine.config
+    machine.configure(good | {"drain_leed_s": 60})
+    psutil.Process(machine.agent.pid).children()[0].kill()
+    eventually(lambda: "Waiting until" in log.read_text(), "the supervisor waits")
+    machine.configure(good)
+    site.settle(machine)
+    assert (log.read_text().count("is restarted"), log.read_text().count("drain_leed_s")) == (2, 1)

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from forewarn_protocol.lead import MAX_DRAIN_LEAD_S
 from release import tools
 from tests.release.installed import CUT, REFUSED, Repeating, Server, probe
 from tests.rigs.processes import released
@@ -128,7 +129,9 @@ def test_upgrade_and_removal_work_for_another_user_and_purging_leaves_only_the_h
     old = server.unit("MainPID")
     server.install(deb)
     assert server.unit("MainPID") not in (old, "0")
+    assert server.longest_delay_s() > MAX_DRAIN_LEAD_S
     server.run("apt-get remove --yes forewarn-agent")
+    eventually(lambda: server.longest_delay_s() == 5, "logind's own limit is back")
     assert reasons_for_leaving(server) == ["retired"]
     assert (server.unit("MainPID"), probe()) == ("0", REFUSED)
     server.run("systemctl is-active nginx && dpkg --purge forewarn-agent")

@@ -80,6 +80,8 @@ def _dry_run(config: Config) -> int:
         state_dir.require_trust()
     with suppress(CorruptState):
         state_dir.load()
+    if not config.boot_id_file:
+        system.boot_id()
     if config.traffic and config.traffic.probe_port:
         address, port = config.traffic.probe_bind, config.traffic.probe_port
         try:

@@ -30,6 +30,8 @@ remove_bytecode() {
 
 reload_systemd() {
     tell_systemd daemon-reload
+    # logind reads its drop-ins again, if it is running. A restart could end people's sessions.
+    tell_systemd kill --signal=HUP systemd-logind.service 2>/dev/null || true
 }
 
 # The config is not a file of the package, so no upgrade can replace it or stop to ask about it.

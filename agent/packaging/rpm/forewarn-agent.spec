@@ -26,6 +26,8 @@ cp -a "%{payload}/." "%{buildroot}"
 %dir /etc/forewarn/agent.d
 /usr/bin/forewarn-agent
 /usr/lib/forewarn-agent
+%dir /usr/lib/systemd/logind.conf.d
+/usr/lib/systemd/logind.conf.d/zz-forewarn-agent.conf
 /usr/lib/systemd/system/forewarn-agent.service
 /usr/share/forewarn-agent
 

@@ -12,8 +12,7 @@ from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 RESTART_WAIT_S = 1
-BAD_CONFIG = 2
-CONFIG_WAIT_S = 5
+CANNOT_START_WAIT_S = 5
 LOG_FILE_BYTES = 10 * 1024 * 1024
 OLD_LOG_FILES = 4
 
@@ -36,12 +35,23 @@ def main(log_file: str, *arguments: str) -> None:
         ) as agent:
             for line in agent.stdout or ():
                 logging.info("%s", line.rstrip())
-        if agent.returncode == BAD_CONFIG:
-            logging.info("The agent starts again when its config is mended.")
-            while subprocess.run([*command, "--dry-run"], capture_output=True).returncode:
-                time.sleep(CONFIG_WAIT_S)
         logging.info("The agent exited with code %d, and is restarted.", agent.returncode)
         time.sleep(RESTART_WAIT_S)
+        wait_until_it_can_start(command)
+
+
+def wait_until_it_can_start(command: list[str]) -> None:
+    said = ""
+    while True:
+        trial = subprocess.run(
+            [*command, "--dry-run"], capture_output=True, encoding="utf-8", errors="replace"
+        )
+        if not trial.returncode:
+            return
+        if trial.stderr != said:
+            said = trial.stderr
+            logging.info("Waiting until the agent can start: %s", said.rstrip())
+        time.sleep(CANNOT_START_WAIT_S)
 
 
 if __name__ == "__main__":

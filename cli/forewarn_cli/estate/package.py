@@ -19,7 +19,11 @@ FILE_NAME: Final = "forewarn.zip"
 DROP_IN: Final = "agent.d/zz-enroll.toml"
 LIBRARIES: Final = ("forewarn_agent", "forewarn_protocol", "tomli")
 _PACKAGING: Final = {
-    "Linux": ("linux/forewarn-agent", "linux/forewarn-agent.service"),
+    "Linux": (
+        "linux/forewarn-agent",
+        "linux/forewarn-agent.service",
+        "linux/zz-forewarn-agent.conf",
+    ),
     "Windows": ("windows/install.ps1", "windows/supervise.py"),
 }
 _PYTHONS: Final = "python3 python3.14 python3.13 python3.12 python3.11 python3.10"
