@@ -19,6 +19,7 @@ from forewarn_cli.failures import reported
 from forewarn_cli.local.demo import demo
 from forewarn_cli.local.serve import serve
 from forewarn_cli.local.simulate import simulate
+from forewarn_cli.report import report
 from forewarn_cli.scaleset.commands import doctor, protect, scale_in, unprotect
 from forewarn_protocol import __version__
 
@@ -73,6 +74,7 @@ PANELS: Final[Mapping[str, Mapping[str, Command | typer.Typer]]] = {
         "status": status,
         "explain": explain,
         "history": history,
+        "report": report,
         "dashboard": dashboard,
     },
     "Step in": {"hold": hold, "release": release, "approve": approve, "forget": forget},

@@ -1,6 +1,7 @@
 """Durations and times as they are typed in options."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Final
 
@@ -45,6 +46,15 @@ def read_end(text: str, option: str) -> float:
         raise UsageError(
             f"{option}: {text!r} is not a time; write it like 2027-03-10 or 2027-03-10T14:30."
         ) from None
+
+
+def read_month(text: str, option: str) -> tuple[float, float]:
+    """Its start, and the start of the next."""
+    with suppress(ValueError, OverflowError):
+        if _MONTH.fullmatch(text.strip()):
+            start, end = (_calendar_time(text, end).timestamp() for end in (False, True))
+            return start, round(end)
+    raise UsageError(f"{option}: {text!r} is not a month; write it like 2027-03.")
 
 
 def _calendar_time(text: str, end: bool) -> datetime:

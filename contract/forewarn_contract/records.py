@@ -1,12 +1,33 @@
 """A record of history, and its place in the order."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Final
 
 from forewarn_contract.moment import Moment
 
 CONTROL_PLANE: Final = "control-plane"
 AGENT: Final = "agent"
+# A group is counted at least this often, so a reader need look no further back.
+COUNT_LASTS_S: Final = 7 * 86400
+
+
+class Counted(StrEnum):
+    """The reasons of the step `counted`."""
+
+    FORMED = "formed"  # a new group's first count
+    FOUND = "found"
+    # For every group: the sweep stopped, and it runs again.
+    UNWATCHED = "unwatched"
+    WATCHED = "watched"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Availability:
+    members: int
+    available: int
+    # By the policy of that moment.
+    past_limit: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +48,11 @@ class Record:
     message: str
     actor: str
     policy_version: int
+    availability: Availability | None = None
+
+    @property
+    def is_by_a_person(self) -> bool:
+        return self.actor not in (AGENT, CONTROL_PLANE)
 
 
 def position(record: Record) -> str:

@@ -39,6 +39,7 @@ class Step:
     GIVEN_BACK: Final = "given_back"
     CLOSED: Final = "closed"
     LEFT: Final = "left"
+    COUNTED: Final = "counted"
     ALERT_OPENED: Final = "alert_opened"
     ALERT_GREW: Final = "alert_grew"
     ALERT_RESOLVED: Final = "alert_resolved"

@@ -53,7 +53,8 @@ def test_a_period_reads_only_its_own_days():
         world.sweep()
     world.store.reset()
     found = world.history(since=when(world.now - 2.5 * 86400), until=when(world.now - 3600))
-    assert (len(found), world.store.total.rows_read) == (2, 2)
+    # Each day also has the two ends of a gap in the sweep.
+    assert (len(found), world.store.total.rows_read) == (2, 6)
 
 
 def test_a_fast_clock_cannot_put_a_step_after_the_decision_that_it_led_to():

@@ -34,9 +34,11 @@ def test_a_hold_stops_platform_events_and_own_maintenance_until_it_is_released()
     release_holds(world.plane, "prod/*", "lead")
     assert a.report(reboot).admission == 2
     records = world.history(group="prod/web", step="held,released")
-    assert [(each.step, each.actor) for each in records] == [
-        ("held", "oncall"),
-        ("released", "lead"),
+    assert [(each.step, each.actor, each.event_type) for each in records] == [
+        ("held", "oncall", ""),
+        ("released", "lead", ""),
+        ("released", "lead", "Reboot"),
+        ("released", "lead", "Maintenance"),
     ]
 
 

@@ -71,7 +71,7 @@ STORIES = {
         None,
     ),
     "an unknown event": ("10 seen, 20 started:unknown_event, 30 gone", "notice 10-30", None),
-    "a notice from before the records": ("20 drain_started", "notice 0-20, drain 20-", None),
+    "a notice from before the records": ("20 drain_started", "drain 20-", None),
     "a drain from before the records": (
         "40 started:hit_drained, 50 gone, 60 recovered",
         "drained 0-40, impact 40-50, recovery 50-60",

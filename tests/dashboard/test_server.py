@@ -9,6 +9,7 @@ from urllib.request import url2pathname
 
 import pytest
 
+from forewarn_cli.client import past
 from forewarn_cli.dashboard import records
 from forewarn_cli.dashboard.guard import KEY_HEADER
 from forewarn_cli.dashboard.server import Dashboard
@@ -117,7 +118,7 @@ def test_the_key_is_kept_off_the_browsers_command_line(remote_plane, monkeypatch
 
 def test_history_pages_back_through_every_record_once(api, world, monkeypatch):
     monkeypatch.setattr(records, "RECORDS_PER_PAGE", 4)
-    monkeypatch.setattr(records, "MAX_PAGE_RECORDS", 3)
+    monkeypatch.setattr(past, "MAX_PAGE_RECORDS", 3)
     # Some share an instant, and some fall on the edge of a slice.
     for number, gap_s in enumerate([0, 86400, 0, 0, 0, 0, 0, 3600, 600, 1, 599, 0, 600]):
         world.now += gap_s
@@ -142,8 +143,8 @@ def test_a_summary_counts_a_drain_from_days_before_its_period(api, world):
 
 
 def test_a_period_with_too_many_records_is_refused_rather_than_cut_short(api, world, monkeypatch):
-    monkeypatch.setattr(records, "MAX_PAGE_RECORDS", 2)
-    monkeypatch.setattr(records, "MAX_RECORDS_READ", 4)
+    monkeypatch.setattr(past, "MAX_PAGE_RECORDS", 2)
+    monkeypatch.setattr(past, "MAX_RECORDS_READ", 4)
     reboot(world.scale_set(2)[0])
     assert "shorter period" in api.get("/api/summary", params=last(world, 3600)).json()["message"]
 

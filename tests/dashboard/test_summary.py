@@ -3,10 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from forewarn_contract.interruptions.episodes import episodes_of
+from forewarn_contract.interruptions.past import Past
+from forewarn_contract.interruptions.period import Period
 from forewarn_contract.interruptions.summary import (
     MAX_BUCKETS,
     MAX_GROUPS_LISTED,
-    Period,
     summarise,
 )
 from tests.rigs.plane.records import in_order, script
@@ -24,7 +25,7 @@ def rebooted(start, length=600, **about):
 
 
 def summary_of(*scripts, period=HOUR, open_events=()):
-    return summarise(episodes_of(in_order(*scripts), 0, open_events), period)
+    return summarise(Past(period, episodes_of(in_order(*scripts), 0, open_events)))
 
 
 def test_the_share_counts_each_vm_and_leaves_out_freezes_that_were_ridden_out():

@@ -10,12 +10,14 @@ from pydantic import AwareDatetime, BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from forewarn_cli.client.control import ControlClient, Refused, parsed
+from forewarn_cli.client.past import read_episodes, read_past
 from forewarn_cli.dashboard.attention import judged_explanation, judged_status
-from forewarn_cli.dashboard.records import Latest, read_episodes, read_latest
+from forewarn_cli.dashboard.records import Latest, read_latest
 from forewarn_cli.dashboard.timeline import FIT_REACH_S, Timeline, lay_out
 from forewarn_cli.failures import Failure, UsageError
 from forewarn_contract.answers import MemberView, Status
-from forewarn_contract.interruptions.summary import MARGIN_S, Period, Summary, summarise
+from forewarn_contract.interruptions.period import Period
+from forewarn_contract.interruptions.summary import Summary, summarise
 from forewarn_contract.refusals import Refusal
 from forewarn_contract.requests import (
     MAX_FILTER_CHARS,
@@ -64,8 +66,8 @@ class PeriodQuery(BaseModel):
     until: AwareDatetime
     group: Filter = None
 
-    def period(self, latest: float = MAX_TIME) -> Period:
-        period = Period(max(self.since.timestamp(), 0), min(self.until.timestamp(), latest))
+    def period(self) -> Period:
+        period = Period(max(self.since.timestamp(), 0), min(self.until.timestamp(), MAX_TIME))
         if period.start >= period.end:
             raise UsageError("The period must begin before it ends, and in the past.")
         return period
@@ -128,10 +130,8 @@ def timeline(client: Client, query: Annotated[TimelineQuery, Query()]) -> Timeli
 
 @router.get("/summary")
 def summary(client: Client, query: Annotated[PeriodQuery, Query()]) -> Summary:
-    now = parsed(Status, client.get("status", group=query.group))
-    period = query.period(latest=now.time)
-    with_margins = Period(period.start - MARGIN_S, min(period.end + MARGIN_S, now.time))
-    return summarise(read_episodes(client, now, with_margins, query.group), period)
+    past, _ = read_past(client, query.period(), query.group)
+    return summarise(past)
 
 
 @router.post("/hold")

@@ -7,7 +7,7 @@ from typing import Final
 
 from forewarn_cli.screens.words import natural_key
 from forewarn_contract.interruptions.episodes import OUT_OF_SERVICE, Episode
-from forewarn_contract.interruptions.summary import Period
+from forewarn_contract.interruptions.period import Period
 from forewarn_contract.moment import Moment
 
 LANES_PER_PAGE: Final = 25

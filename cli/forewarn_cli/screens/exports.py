@@ -4,7 +4,7 @@ import csv
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from io import TextIOWrapper
 from tempfile import TemporaryFile
@@ -50,11 +50,13 @@ def export_json(records: Iterable[Mapping[str, object]]) -> None:
         file.write("\n]\n")
 
 
-def export_csv(records: Iterable[Mapping[str, object]]) -> None:
+def export_csv(
+    records: Iterable[Mapping[str, object]], columns: Sequence[str] = CSV_COLUMNS
+) -> None:
     with _all_or_nothing() as file:
         writer = csv.writer(file)
-        writer.writerow(CSV_COLUMNS)
-        writer.writerows([_cell(record.get(name)) for name in CSV_COLUMNS] for record in records)
+        writer.writerow(columns)
+        writer.writerows([_cell(record.get(name)) for name in columns] for record in records)
 
 
 def _cell(value: object) -> str:

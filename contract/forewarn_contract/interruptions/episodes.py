@@ -179,8 +179,6 @@ class _Story:
             since = max(known_from, spans[-1].end or spans[-1].start) if spans else known_from
             self.enter(Part.DRAIN if drain_runs else Part.DRAINED, since)
             self._owes_recovery = self._ever_drained = True
-        elif not spans and record.step in (Step.DRAIN_STARTED, Step.STARTED):
-            self.enter(Part.NOTICE, known_from)
 
     def _note(self, record: Record) -> None:
         episode = self.episode

@@ -4,30 +4,18 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Final, NamedTuple
+from typing import Final
 
+from forewarn_contract.interruptions.availability import Service, service_of
 from forewarn_contract.interruptions.episodes import OUT_OF_SERVICE, Episode, Fate
+from forewarn_contract.interruptions.past import Past
+from forewarn_contract.interruptions.period import Period
 from forewarn_contract.moment import Moment
 
-# History is read this far either side of the period, for drains that cross its edges.
-MARGIN_S: Final = 7 * 86400
 MAX_GROUPS_LISTED: Final = 50
 MAX_MISSES_LISTED: Final = 20
 MAX_BUCKETS: Final = 62
 BUCKET_LENGTHS_S: Final = (60, 300, 900, 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400)
-
-
-class Period(NamedTuple):
-    """From `start`, up to but not including `end`."""
-
-    start: float
-    end: float
-
-    def holds(self, time: float | None) -> bool:
-        return time is not None and self.start <= time < self.end
-
-    def overlap_s(self, other: "Period") -> float:
-        return max(0.0, min(self.end, other.end) - max(self.start, other.start))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +31,20 @@ class Tally:
 
 
 @dataclass(frozen=True, kw_only=True)
+class GroupTally(Tally):
+    service: Service
+
+    @property
+    def is_quiet(self) -> bool:
+        low = self.service.lowest
+        has_dipped = bool(self.service.minutes_past_limit or (low and low.share < 1))
+        return not has_dipped and _is_untouched(self)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Bucket:
     start: Moment
+    service: Service
     drained: int
     undrained: int
     vm_minutes_out: float
@@ -65,33 +65,36 @@ class Miss:
 class Summary:
     since: Moment
     until: Moment
-    total: Tally
+    total: GroupTally
     # None with no interruptions: 100% would claim a success that never took place.
     drained_share: float | None
+    # Those that the period saw out, and that are not back even now.
     vms_still_out: int
     bucket_s: int
     buckets: tuple[Bucket, ...]
     types: tuple[Tally, ...]
     # The worst first, and only so many of `groups_touched`.
-    groups: tuple[Tally, ...]
+    groups: tuple[GroupTally, ...]
     groups_touched: int
     misses: tuple[Miss, ...]
 
 
-def summarise(episodes: Sequence[Episode], period: Period) -> Summary:
-    total = tally("", episodes, period)
-    groups = _tallies(episodes, period, lambda episode: episode.group)
-    outages = list(_outages(episodes))
-    bucket_s = _bucket_length_s(period)
+def summarise(past: Past) -> Summary:
+    episodes, period, total = past.episodes, past.period, total_of(past)
+    groups = [each for each in group_tallies(past) if not each.is_quiet]
+    by_type = _by(episodes, lambda episode: episode.event_type)
+    types = (tally(name, own, period) for name, own in by_type.items())
     return Summary(
         since=period.start,
         until=period.end,
         total=total,
         drained_share=total.drained / total.interruptions if total.interruptions else None,
-        vms_still_out=sum(outage.start < period.end < outage.end for outage in outages),
-        bucket_s=bucket_s,
-        buckets=tuple(_buckets(episodes, outages, period, bucket_s)),
-        types=tuple(_tallies(episodes, period, lambda episode: episode.event_type)),
+        vms_still_out=sum(
+            each.start < period.end and each.end == math.inf for each in _outages(episodes)
+        ),
+        bucket_s=bucket_length_s(period),
+        buckets=tuple(buckets_of(past)),
+        types=tuple(sorted((each for each in types if not _is_untouched(each)), key=_worst_first)),
         groups=tuple(groups[:MAX_GROUPS_LISTED]),
         groups_touched=len(groups),
         misses=tuple(_latest_misses(episodes, period)),
@@ -140,32 +143,60 @@ def tally(name: str, episodes: Sequence[Episode], period: Period) -> Tally:
     )
 
 
-def _tallies(
-    episodes: Iterable[Episode], period: Period, name_of: Callable[[Episode], str]
-) -> list[Tally]:
-    """One for each name that the period touched, the worst first."""
+def total_of(past: Past) -> GroupTally:
+    counts = tally("", past.episodes, past.period)
+    return GroupTally(**vars(counts), service=service_of(past.stretches, past.period))
+
+
+def group_tallies(past: Past) -> list[GroupTally]:
+    """Each group that the period may have had, the worst first."""
+    by_group = _by(past.episodes, lambda episode: episode.group)
+    tallies = (
+        GroupTally(
+            **vars(tally(name, by_group[name], past.period)),
+            service=service_of({name: past.stretches.get(name, ())}, past.period),
+        )
+        for name in {*by_group, *past.stretches}
+    )
+    return sorted(
+        (each for each in tallies if each.service != Service() or not each.is_quiet),
+        key=lambda each: (-(each.service.minutes_past_limit or 0), _worst_first(each)),
+    )
+
+
+def _by(
+    episodes: Iterable[Episode], name_of: Callable[[Episode], str]
+) -> defaultdict[str, list[Episode]]:
     by_name: defaultdict[str, list[Episode]] = defaultdict(list)
     for episode in episodes:
         by_name[name_of(episode)].append(episode)
-    tallies = (tally(name, own, period) for name, own in by_name.items())
-    touched = (each for each in tallies if each != tally(each.name, (), period))
-    return sorted(touched, key=lambda each: (-each.undrained, -each.vm_minutes_out, each.name))
+    return by_name
 
 
-def _bucket_length_s(period: Period) -> int:
+def _is_untouched(each: Tally) -> bool:
+    drains = each.forced_drains or each.failed_drains or each.vm_minutes_out
+    return not (each.interruptions or each.ridden_out or drains)
+
+
+def _worst_first(each: Tally) -> tuple[int, float, str]:
+    return -each.undrained, -each.vm_minutes_out, each.name
+
+
+def bucket_length_s(period: Period) -> int:
     fitting = (each for each in BUCKET_LENGTHS_S if each * MAX_BUCKETS > period.end - period.start)
     return next(fitting, BUCKET_LENGTHS_S[-1])
 
 
-def _buckets(
-    episodes: Sequence[Episode], outages: Sequence[Period], period: Period, length_s: int
-) -> Iterator[Bucket]:
+def buckets_of(past: Past) -> Iterator[Bucket]:
     """On round times in UTC, so the first and last may be cut short by the period."""
+    episodes, period, length_s = past.episodes, past.period, bucket_length_s(past.period)
+    outages = list(_outages(episodes))
     first = int(period.start // length_s) * length_s
     for start in range(first, math.ceil(period.end), length_s):
         part = Period(max(start, period.start), min(start + length_s, period.end))
         yield Bucket(
             start=start,
+            service=service_of(past.stretches, part),
             drained=_struck(episodes, part, Fate.DRAINED),
             undrained=_struck(episodes, part, Fate.UNDRAINED),
             vm_minutes_out=_minutes(outages, part),

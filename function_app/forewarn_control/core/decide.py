@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Final
 
+from forewarn_contract.records import Record
 from forewarn_control.core.admission import admit_events, withdraw_changed
 from forewarn_control.core.alerts import update_alerts
 from forewarn_control.core.approval import approve_events
+from forewarn_control.core.availability import recount
 from forewarn_control.core.blockers import Outlook
 from forewarn_control.core.draft import Change, Draft
 from forewarn_control.core.membership import Silence, drop_replaced, mark_silent
@@ -30,6 +32,8 @@ Amendment = Callable[[Draft], None]
 class Decided:
     state: GroupState
     changes: tuple[Change, ...]
+    # The history that explains the group row.
+    records: tuple[Record, ...]
 
 
 def decide(state: GroupState, rules: Rules, amendment: Amendment | None = None) -> Decided:
@@ -51,6 +55,7 @@ def decide(state: GroupState, rules: Rules, amendment: Amendment | None = None) 
     update_alerts(outlook)
 
     changes = tuple(draft.changes())
+    last_count, records = recount(draft, outlook.budget)
     group_row = replace(
         draft.group_row,
         version=draft.version if changes else state.group_row.version,
@@ -58,6 +63,7 @@ def decide(state: GroupState, rules: Rules, amendment: Amendment | None = None) 
         unavailable=tuple(_out_or_about_to_be(outlook)[:UNAVAILABLE_NAMES_KEPT]),
         peers=peers_of(draft, outlook.budget),
         policy=rules.policy.for_agents(rules.policy_version, heartbeat_s(draft, outlook.budget)),
+        last_count=last_count,
         has_relays=bool(draft.relays),
         has_turns=has_unseen_turns(draft),
         roll_call_s=outlook.roll_call.every_s,
@@ -75,7 +81,7 @@ def decide(state: GroupState, rules: Rules, amendment: Amendment | None = None) 
         roll=draft.roll,
         turns=draft.turns,
     )
-    return Decided(after, changes)
+    return Decided(after, changes, records)
 
 
 def _out_or_about_to_be(outlook: Outlook) -> list[str]:

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from forewarn_contract.moment import Moment
 from forewarn_contract.reasons import Standing
+from forewarn_contract.records import Availability
 from forewarn_control.core.rolls.state import Roll, Turn
 from forewarn_protocol.events import AgentPolicy, Event, Rejoin, Terms
 from forewarn_protocol.sync import Approval, EventReport, Mark, Peer, Phase, Picture
@@ -225,6 +226,16 @@ class Alert:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LastCount:
+    """What history last heard of the group's availability."""
+
+    found: Availability
+    # When it began to hold, and when a pass saw that.
+    at: float
+    taken_at: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class GroupRow:
     """The group row. Every decision commits on its ETag."""
 
@@ -250,6 +261,7 @@ class GroupRow:
     # How often members call during a roll call, and whether one is on.
     roll_call_s: float | None = None
     roll_call_is_on: bool = False
+    last_count: LastCount | None = None
 
 
 @dataclass(frozen=True)

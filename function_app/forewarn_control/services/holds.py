@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Final
 
 from forewarn_contract.policy.document import matches
+from forewarn_contract.policy.likeness import covers
 from forewarn_contract.reasons import Reason, Verdict
 from forewarn_contract.records import CONTROL_PLANE, Record
 from forewarn_contract.refusals import BadInput, Clash, NotFound
@@ -12,9 +13,10 @@ from forewarn_contract.wording import listed, with_reason
 from forewarn_control.core.state import GroupState, Hold
 from forewarn_control.services.passes import run_pass
 from forewarn_control.services.plane import ControlPlane, retrying
+from forewarn_control.storage.batches import batches
 from forewarn_control.storage.model import Conflict, Delete, Expect, Put, Write
 from forewarn_control.storage.rows.fleet import FLEET, HOLD, Fleet, held_by, hold_key, load_fleet
-from forewarn_control.storage.rows.groups import groups_matching
+from forewarn_control.storage.rows.groups import groups_matching, partition_of
 from forewarn_protocol.clock import iso_time
 from forewarn_protocol.limits import MAX_HOLD_DAYS
 from forewarn_protocol.steps import Step
@@ -81,7 +83,7 @@ def release_holds(plane: ControlPlane, match: str, actor: str, reason: str = "")
     chosen = {
         key: hold
         for key, hold in holds.items()
-        if matches(wanted, hold.match) or wanted == held_by(key)
+        if covers(wanted, hold.match) or wanted == held_by(key)
     }
     if not chosen:
         wider = [hold.match for hold in holds.values() if matches(hold.match, wanted)]
@@ -96,7 +98,33 @@ def release_holds(plane: ControlPlane, match: str, actor: str, reason: str = "")
                 _lift(plane, fleet, key, Verdict(Reason.BY_OPERATOR, message), actor)
 
     retrying(attempt)
+    for hold in chosen.values():
+        _tell_held_events(plane, hold, with_reason(f"{actor} released {hold.match}", reason), actor)
     return list(chosen.values())
+
+
+def _tell_held_events(plane: ControlPlane, hold: Hold, message: str, actor: str) -> None:
+    """The release belongs in the story of each event that waited for it."""
+    now, version = plane.clock(), load_fleet(plane.store).current.version
+    for state in groups_matching(plane.store, hold.match):
+        records = [
+            Record(
+                time=now,
+                group=state.name,
+                event_id=each.key,
+                event_type=each.event.type,
+                not_before=each.event.not_before,
+                step=Step.RELEASED,
+                reason=Reason.HELD,
+                message=message,
+                actor=actor,
+                policy_version=version,
+            )
+            for each in state.events.values()
+            if Reason.HELD in each.recorded_waits and not (each.admission or each.started_at)
+        ]
+        for batch in batches([write] for write in plane.outbox.writes(records, now)):
+            plane.commit(partition_of(state.name), batch)
 
 
 def expire_holds(plane: ControlPlane, fleet: Fleet) -> None:

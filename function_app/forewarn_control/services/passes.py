@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Final
 
 from forewarn_contract.refusals import Refusal
@@ -93,7 +94,7 @@ def commit_pass(
         for change in outcome.changes
     )
     # Each transaction is conditional on the one before, so two passes never interleave.
-    *earlier, last = [*batches(units)] or [[]]
+    *earlier, last = [*batches(chain([plane.outbox.writes(outcome.records, now)], units))] or [[]]
     partition = partition_of(group_row.group)
     for batch in earlier:
         claimed = replace(group_row, next_pass_at=plane.clock() + plane.timings.pass_claim_s)

@@ -17,6 +17,8 @@ from forewarn_contract.alerts import EVERY_GROUP
 from forewarn_contract.policy.document import AlertRoute
 from forewarn_contract.reasons import Standing
 from forewarn_contract.records import Record, position
+from forewarn_control.core.availability import unwatched
+from forewarn_control.core.membership import UNNOTICED_SWEEPS
 from forewarn_control.core.pages import Survey
 from forewarn_control.core.state import Alert, GroupState
 from forewarn_control.services.damage import report_damage
@@ -93,7 +95,10 @@ class _Sweep:
         self._summary, self._unreadable = Summary(), list[Row]()
         fleet, self._began = load_fleet(plane.store), plane.clock()
         self._uptime = fleet.uptime_at(self._began, plane.timings)
-        self._fleet = self._noted(fleet)
+        last = fleet.uptime.last_sweep if fleet.uptime else self._began
+        was_away = self._began - last > UNNOTICED_SWEEPS * plane.timings.sweep_s
+        gap = list(unwatched(last, self._began, fleet.current.version)) if was_away else []
+        self._fleet = self._noted(fleet, gap)
 
     def run(self, chores: Iterable[Callable[[], object]]) -> Summary:
         plane, summary, uptime = self._plane, self._summary, self._uptime
@@ -128,9 +133,10 @@ class _Sweep:
         log.info(json.dumps({"sweep": "failed" if summary.failures else "done", **asdict(summary)}))
         return summary
 
-    def _noted(self, fleet: Fleet) -> Fleet:
+    def _noted(self, fleet: Fleet, records: Sequence[Record] = ()) -> Fleet:
         self._uptime = replace(self._uptime, last_sweep=self._plane.clock())
-        self._plane.commit(FLEET, [Put(UPTIME_KEY, UPTIME.encode(self._uptime), Expect.ANYTHING)])
+        write = Put(UPTIME_KEY, UPTIME.encode(self._uptime), Expect.ANYTHING)
+        self._plane.commit(FLEET, [write], records)
         return replace(fleet, uptime=self._uptime)
 
     def _page(self) -> dict[Row, Sequence[Record]]:

@@ -11,7 +11,8 @@ from forewarn_cli.local.demo.narrator import hanging
 from forewarn_cli.local.demo.trails import Trail, span, trails_of
 from forewarn_cli.output import styled
 from forewarn_contract.interruptions.episodes import episodes_of
-from forewarn_contract.interruptions.summary import Period, Tally, tally
+from forewarn_contract.interruptions.period import Period
+from forewarn_contract.interruptions.summary import Tally, tally
 from forewarn_contract.records import Record
 from forewarn_contract.wording import counted, listed
 from forewarn_protocol.steps import Step

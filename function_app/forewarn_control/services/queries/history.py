@@ -28,7 +28,7 @@ def _selects(query: HistoryQuery, record: Record) -> bool:
     exact = ((query.type, record.event_type), (query.reason, record.reason))
     return (
         all(wanted is None or wanted.lower() == value.lower() for wanted, value in exact)
-        and (query.step is None or record.step in query.step.lower().replace(" ", "").split(","))
+        and _has_step(record, query.step)
         and (query.event is None or record.event_id.startswith(query.event.upper()))
         and (query.group is None or _in_group(record, query.group))
         and (query.vm is None or _of_vm(record, query.vm))
@@ -37,10 +37,19 @@ def _selects(query: HistoryQuery, record: Record) -> bool:
     )
 
 
+def _has_step(record: Record, wanted: str | None) -> bool:
+    if wanted is None:
+        # Counts are for reports, and would double the length of a story.
+        return record.step != Step.COUNTED
+    return record.step in wanted.lower().replace(" ", "").split(",")
+
+
 def _in_group(record: Record, wanted: str) -> bool:
     # A hold's own group may be a glob, and belongs in the history of each group that it covers.
-    is_hold = record.step in (Step.HELD, Step.RELEASED)
-    covers = is_hold and matches(record.group, wanted.lower())
+    # So does a gap in the counts.
+    is_gap = record.step == Step.COUNTED and record.availability is None
+    is_wide = is_gap or record.step in (Step.HELD, Step.RELEASED)
+    covers = is_wide and matches(record.group, wanted.lower())
     return covers or (bool(record.group) and matches(wanted, record.group))
 
 
