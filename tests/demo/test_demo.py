@@ -14,6 +14,8 @@ FINDINGS = [
     r"ok Shared Reboot approval waited [\d.]+s for web_\d",
     r"ok Budget web_\d queued for .* at most 2 VMs out at once",
     r"ok Short Freeze web_0 rode it out",
+    r"web_5 hook handed the lead to web_3",
+    r"ok Leader web_5 braced [\d.]+s ahead",
     r"ok Spot eviction batch_0 had drained",
     r"ok Scale-in web_5 drained",
     r"ok Recovery 5 VMs came back",
@@ -132,7 +134,7 @@ def test_an_interrupt_leaves_nothing_behind(start_demo, moment, interrupt):
 
 def test_it_exits_1_when_an_agent_dies(start_demo):
     demo = start_demo()
-    demo.wait_for("1/5")
+    demo.wait_for("1/")
     agents = [each for each in demo.children() if "forewarn_agent" in command_of(each)]
     next(each for each in agents if "batch_1" in command_of(each)).kill()
     demo.check_it_ends(1)

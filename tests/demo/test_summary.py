@@ -19,6 +19,7 @@ STEPS = {
     ("Reboot", "web_3"): TURN,
     ("Reboot", "web_4"): {"waiting": 1} | {step: time + 10 for step, time in TURN.items()},
     ("Freeze", "web_0"): {"seen": 0, "ridden_out": 0, "gone": 5},
+    ("Freeze", "web_5"): {"seen": 0, "ridden_out": 0, "braced": 1, "started": 2, "gone": 5},
     ("Preempt", "batch_0"): {"seen": 0, "drain_started": 0, "drained": 1},
     ("Terminate", "web_5"): {"seen": 0, "drain_started": 1, "drained": 2, "approved": 3},
 }
@@ -63,6 +64,7 @@ def test_the_figures_come_from_the_records():
         (("Reboot", "web_4"), {"drain_started": 3}, "Budget"),
         (("Reboot", "web_4"), {"waiting": None}, "Budget"),
         (("Freeze", "web_0"), {"drain_started": 1, "recovered": 6}, "Short Freeze"),
+        (("Freeze", "web_5"), {"braced": 3}, "Leader"),
         (("Preempt", "batch_0"), {"drained": None}, "Spot eviction"),
         (("Terminate", "web_5"), {"approved": None}, "Scale-in"),
         (("Reboot", "web_0"), {"recovered": None}, "Recovery"),

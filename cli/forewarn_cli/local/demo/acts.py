@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from forewarn_cli.local.demo.setup import SLOW_VM
+from forewarn_cli.local.demo.setup import LEADER, SLOW_VM
 from forewarn_cli.local.demo.trails import Trail, span
 from forewarn_contract.wording import counted
 from forewarn_protocol.events import EventSource, EventType
@@ -25,6 +25,8 @@ class Act:
     cues: tuple[Cue, ...]
     # A sentence on what happened, or None if the act did not make its point.
     finding: Callable[[list[Trail]], str | None]
+    # It is left out unless its VMs have a `brace` hook.
+    needs_brace: bool = False
 
 
 def _barrier(trails: list[Trail]) -> str | None:
@@ -54,6 +56,14 @@ def _ride_out(trails: list[Trail]) -> str | None:
     if trail.has(Step.DRAIN_STARTED) or not trail.has(Step.RIDDEN_OUT, Step.GONE):
         return None
     return f"{trail.vm} rode it out and never left the load balancer"
+
+
+def _brace(trails: list[Trail]) -> str | None:
+    [trail] = trails
+    if trail.has(Step.DRAIN_STARTED) or not trail.has(Step.BRACED, Step.STARTED):
+        return None
+    ahead_s = trail.between(Step.BRACED, Step.STARTED)
+    return f"{trail.vm} braced {span(ahead_s)} ahead, and kept its traffic" if ahead_s > 0 else None
 
 
 def _eviction(trails: list[Trail]) -> str | None:
@@ -93,6 +103,13 @@ ACTS: Final = (
         "On Azure a drain costs about ten minutes, so a short pause is ridden out.",
         (Cue(EventType.FREEZE, ("web_0",), {"duration_s": 1}),),
         _ride_out,
+    ),
+    Act(
+        "Leader",
+        "A paused leader would stall its cluster, so it braces: it hands over first.",
+        (Cue(EventType.FREEZE, (LEADER,), {"duration_s": 1}),),
+        _brace,
+        needs_brace=True,
     ),
     Act(
         "Spot eviction",

@@ -29,6 +29,10 @@ _TOLD: Final = {
     Step.WAITING: ("waiting", "magenta"),
     Step.ADMITTED: ("admitted", "cyan"),
     Step.RIDDEN_OUT: ("ridden out", "green"),
+    Step.BRACED: ("braced", "bold green"),
+    Step.BRACE_FAILED: ("failed", "bold red"),
+    Step.UNBRACE_FAILED: ("failed", "bold red"),
+    Step.NOTED: ("hook", "cyan"),
     Step.DRAIN_STARTED: ("draining", "yellow"),
     Step.DRAINED: ("drained", "yellow"),
     Step.DRAIN_FAILED: ("failed", "bold red"),
@@ -45,7 +49,13 @@ _TOLD: Final = {
     Step.HELD: ("held", "magenta"),
     Step.RELEASED: ("released", "cyan"),
 }
-_RETRIED: Final = (Step.DRAIN_STARTED, Step.DRAIN_FAILED, Step.RECOVER_FAILED, Step.NOTIFY_FAILED)
+_RETRIED: Final = (
+    Step.DRAIN_STARTED,
+    Step.DRAIN_FAILED,
+    Step.RECOVER_FAILED,
+    Step.NOTIFY_FAILED,
+    Step.UNBRACE_FAILED,
+)
 # Short forms of the usual steps, by step and reason. Any other is told in its stored words.
 _SHORT_FORMS: Final = {
     (Step.ADMITTED, Reason.FITS): "the budget has room",
@@ -53,6 +63,7 @@ _SHORT_FORMS: Final = {
     (Step.WAITING, Reason.BUDGET_FULL): "the budget is full",
     (Step.WAITING, Reason.QUEUED): "behind more urgent events",
     (Step.RIDDEN_OUT, "by_policy"): "no drain, no slot, no approval",
+    (Step.BRACED, "hook_succeeded"): "ready for the pause, and still in service",
     (Step.DRAIN_STARTED, "admitted"): "taken out of service",
     (Step.DRAIN_STARTED, "preempt"): "at once, without asking",
     (Step.DRAIN_STARTED, AgentReason.FORCED): "forced: its last moment came with no slot",

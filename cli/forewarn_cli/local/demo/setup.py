@@ -23,12 +23,22 @@ SLOW_VM: Final = "web_1"
 DRAIN_S: Final = 0.7
 SLOW_DRAIN_S: Final = 3
 RECOVER_S: Final = 0.3
+LEADER: Final = "web_5"
+# They share a file that names the leader. Until there is one, it is `LEADER`.
+_CLUSTER: Final = ("web_3", "web_4", LEADER)
+_LEADS: Final = f'[ "$(cat "$0" 2>/dev/null || echo {LEADER})" = "$FOREWARN_VM_NAME" ]'
+_BRACE: Final = f"""{_LEADS} || exit 0
+for peer in {" ".join(_CLUSTER)}; do
+    case "$FOREWARN_PEERS \\"$FOREWARN_VM_NAME\\"" in *\\"$peer\\"*) continue ;; esac
+    echo "$peer" >"$0" && echo "forewarn: handed the lead to $peer" && exit
+done
+exit 1"""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
     policy: str = '[[groups]]\nmatch = "shop/web"\nmax_unavailable = 2\n'
-    # None: the demo's own, which only take time.
+    # None: the demo's own, which take time and move a leader.
     hooks: Mapping[str, Command] | None = None
     drain_lead_s: float = 120
     hook_timeout_s: float = 600
@@ -39,9 +49,17 @@ class Setup:
     # The user's files. With any, the story may rightly differ.
     files: tuple[Path, ...] = ()
 
+    def braces(self, vm_name: str) -> bool:
+        if self.hooks is None:
+            return vm_name in _CLUSTER and shutil.which("sh") is not None
+        return "brace" in self.hooks
+
     def agent_config(self, vm_name: str, flag_file: Path) -> dict[str, Any]:
         drain_s = SLOW_DRAIN_S if vm_name == SLOW_VM else DRAIN_S
         own_hooks = {"drain": _sleep(drain_s), "recover": _sleep(RECOVER_S)}
+        if self.braces(vm_name):
+            file = str(flag_file.with_name("leader"))
+            own_hooks |= {"leader": ["sh", "-c", _LEADS, file], "brace": ["sh", "-c", _BRACE, file]}
         traffic = {"flag_file": flag_file, "wait_s": self.traffic_wait_s}
         return {
             "drain_lead_s": self.drain_lead_s,

@@ -13,6 +13,7 @@ from forewarn_cli.failures import Failure
 from forewarn_cli.local.demo.acts import ACTS, Act, Cue
 from forewarn_cli.local.demo.board import board
 from forewarn_cli.local.demo.narrator import Narrator, hanging
+from forewarn_cli.local.demo.setup import LEADER
 from forewarn_cli.local.demo.trails import Trail, trails_of
 from forewarn_cli.local.demo.world import World
 from forewarn_cli.output import styled
@@ -43,6 +44,7 @@ class Story:
         self._narrator = narrator
         self._console = console
         self._footer = Live(console=console, transient=True, auto_refresh=False)
+        self._acts = [act for act in ACTS if not act.needs_brace or world.setup.braces(LEADER)]
         self._is_users = bool(world.setup.files)
         self._drain_patience_s: float = PATIENCE_S
         self._service_patience_s: float = PATIENCE_S
@@ -67,11 +69,13 @@ class Story:
     def play(self) -> list[tuple[Act, list[FeedEvent]]]:
         self._narrator.began_at = time.time()
         with self._footer if self._console.is_interactive else nullcontext():
-            return [(act, self._play(number, act)) for number, act in enumerate(ACTS, start=1)]
+            return [
+                (act, self._play(number, act)) for number, act in enumerate(self._acts, start=1)
+            ]
 
     def _play(self, number: int, act: Act) -> list[FeedEvent]:
         self._console.print()
-        self._console.print(styled(f"{number}/{len(ACTS)} {act.name}", "bold"))
+        self._console.print(styled(f"{number}/{len(self._acts)} {act.name}", "bold"))
         point = hanging(self._console, Text("    "), styled(act.point, "italic"))
         self._console.print(point, soft_wrap=True)
         self._update_footer()
@@ -142,12 +146,14 @@ class Story:
     def _skip_ahead(self, listed: list[FeedEvent], trails: list[Trail], quiet_s: float) -> None:
         if any(event.started_at for event in listed):
             return
-        ids = {event.id for event in listed}
+        ids = {event.id: event for event in listed}
         is_stuck = quiet_s > self._drain_patience_s
         if is_stuck:
             self._drain_patience_s = SPENT_PATIENCE_S
         at_rest = (
-            self._rests(each, quiet_s) if each.event_id in ids else self._is_over(each, quiet_s)
+            self._rests(each, ids[each.event_id], quiet_s)
+            if each.event_id in ids
+            else self._is_over(each, quiet_s)
             for each in trails
         )
         if is_stuck or all(at_rest):
@@ -156,6 +162,7 @@ class Story:
 
     def _skip(self, event: FeedEvent, trails: list[Trail]) -> None:
         has_acted = all(each.last(Step.RIDDEN_OUT, Step.DRAIN_STARTED) for each in trails)
+        has_acted &= not any(map(self._has_yet_to_brace, trails))
         if not has_acted and self._world.is_before_last_moment(event):
             if event.type != EventType.TERMINATE:
                 self._narrator.aside(event.resources, "skipping ahead to the last moment")
@@ -164,11 +171,17 @@ class Story:
             self._narrator.aside(event.resources, "skipping ahead to the deadline")
             self._world.skip_to_deadline(event)
 
-    def _rests(self, trail: Trail, quiet_s: float) -> bool:
+    def _has_yet_to_brace(self, trail: Trail) -> bool:
+        is_to = trail.has(Step.RIDDEN_OUT) and self._world.setup.braces(trail.vm)
+        return is_to and not trail.last(Step.BRACED, Step.BRACE_FAILED)
+
+    def _rests(self, trail: Trail, event: FeedEvent, quiet_s: float) -> bool:
         """Whether nothing more will happen to this VM until time passes."""
         last = trail.last(Step.RIDDEN_OUT, Step.DRAINED, *_RESTS_FOR_POLICY, *_MOVES_ON)
         if last is None:
             return False
+        if self._has_yet_to_brace(trail):
+            return self._world.is_before_last_moment(event)
         if last.step == Step.RIDDEN_OUT or last.event_type == EventType.PREEMPT:
             return last.step not in _MOVES_ON
         is_forced = last.step == Step.DRAINED and not trail.has(Step.ADMITTED)
