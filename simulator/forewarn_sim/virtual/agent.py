@@ -27,6 +27,8 @@ from forewarn_sim.virtual.timeline import short
 
 QUICK_HOOK_S: Final = 0.2
 IMDS_LATENCY_S: Final = 0.01
+# Every VM declares it.
+TASK: Final = "patch"
 
 
 def _settings(spec: Spec) -> Settings:
@@ -36,6 +38,7 @@ def _settings(spec: Spec) -> Settings:
         drain_lead_s=spec.drain_lead_s,
         observe=spec.observe,
         hooks=spec.hooks,
+        tasks=(TASK,),
         traffic=None if wait_s is None else TrafficFacts(wait_s=wait_s),
     )
     return Settings(facts)
@@ -69,6 +72,7 @@ class Disk(NamedTuple):
     maintenance: str = ""
     # The last answer that the state took in.
     answer: SyncAnswer | None = None
+    turns: frozenset[str] = frozenset()
 
 
 class Agent:
@@ -112,7 +116,8 @@ class Agent:
             self._machine.after(0, partial(self.tell, told.Tick()))
 
     def snapshot(self) -> Disk:
-        return Disk(self._disk, self._machine.out, self.conduct.maintenance, self.conduct.answer)
+        vm = self.conduct
+        return Disk(self._disk, self._machine.out, vm.maintenance, vm.answer, frozenset(vm.turns))
 
     def restore(self, disk: Disk) -> None:
         """Swap the disk of a VM that is off."""
@@ -121,6 +126,7 @@ class Agent:
         self._machine.set_out(disk.flag_file)
         self.conduct.disk_swapped(out=disk.flag_file, now=self._clock.now)
         self.conduct.maintenance, self.conduct.answer = disk.maintenance, disk.answer
+        self.conduct.turns = set(disk.turns)
 
     def started(self) -> None:
         machine = self._machine
@@ -210,6 +216,10 @@ class Agent:
                 self._machine.drained |= drained and Hook.DRAIN not in self._machine.spec.hooks
             case told.RunHook():
                 self._run_hook(action)
+            case told.RunTask():
+                self._run_task(action)
+            case told.Reboot():
+                self._machine.after(1, partial(self._machine.reboot, cleanly=True))
             case told.Sync(request):
                 self._call(request)
             case told.SendApproval():
@@ -238,6 +248,20 @@ class Agent:
             self.drains.append(run.environment)
         self._checker.hook_started(self.conduct, run.hook, run.event_id, run.event_type)
         machine.after(run.timeout_s if hangs else lengths.get(run.hook, QUICK_HOOK_S), finish)
+
+    def _run_task(self, run: told.RunTask) -> None:
+        """It takes no notice of being asked to stop."""
+        machine = self._machine
+        ok = not (TASK in machine.failing_hooks or self._dice.strikes(Fault.HOOK_FAILS))
+
+        def finish() -> None:
+            machine.note(f"its task {'succeeds' if ok else 'fails'}")
+            self._checker.work_ended(self.conduct, ok=ok)
+            self.tell(told.TaskFinished("" if ok else "failed", "", machine.spec.task_reboots))
+
+        machine.note("its task starts")
+        self._checker.task_began(self.conduct, run.environment["FOREWARN_EVENT_ID"])
+        machine.after(machine.spec.task_s, finish)
 
     def _call(self, request: SyncRequest) -> None:
         answers: list[SyncAnswer | None] = []

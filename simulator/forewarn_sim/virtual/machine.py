@@ -28,6 +28,8 @@ class Spec:
     recover_s: float = 10
     boot_s: float = 120
     sync_s: float = 0
+    task_s: float = 60
+    task_reboots: bool = True
 
     @property
     def group(self) -> str:

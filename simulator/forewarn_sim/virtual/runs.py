@@ -9,6 +9,7 @@ from forewarn_sim.virtual.chaos import STORM_S, USUAL_RATES, Chaos, random_rates
 from forewarn_sim.virtual.checker import Violation
 from forewarn_sim.virtual.clock import START
 from forewarn_sim.virtual.fleets import mixed_fleet, random_quirks, random_rule, small_fleet
+from forewarn_sim.virtual.rolls import schedule_rolls
 from forewarn_sim.virtual.world import World
 
 # A group has one incident for each VM, and this many more: some have room to breathe, some none.
@@ -34,7 +35,9 @@ class Report:
     timeline: list[str]
 
 
-def run_seed(seed: int, *, small: bool = False, policy: str | None = None) -> Report:
+def run_seed(
+    seed: int, *, small: bool = False, policy: str | None = None, rolls: bool = False
+) -> Report:
     """With no `policy` the seed draws one, and changes it as the run goes on."""
     rng = Random(f"plan {seed}")
     groups = small_fleet(rng) if small else mixed_fleet(rng)
@@ -51,6 +54,8 @@ def run_seed(seed: int, *, small: bool = False, policy: str | None = None) -> Re
             for spec in group.specs:
                 world.cloud.add(spec)
             chaos.schedule(group, len(group.specs) + rng.randint(*EXTRA_INCIDENTS))
+            if rolls:
+                schedule_rolls(world, Random(f"rolls {seed} {group.name}"), group)
         world.run_for(STORM_S)
         world.finish()
         violation = world.checker.violation

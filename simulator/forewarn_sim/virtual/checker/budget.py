@@ -27,7 +27,7 @@ class Act:
     @property
     def is_exempt(self) -> bool:
         deletion = self.event.type == "Terminate" and self.leave.limits.floor is None
-        return self.leave.forced or deletion
+        return self.leave.forced or self.leave.costs_nothing or deletion
 
     @property
     def restarts_the_sick(self) -> bool:
@@ -63,9 +63,13 @@ def broken_limits(act: Act) -> Iterator[str]:
         return
     out = [*act.named, *peers]
     yield from past_limits(act.leave.limits, act.group, out)
-    alone = act.leave.may_leave_none or (act.event.is_maintenance and act.named[0].alone)
+    alone = act.leave.may_leave_none or (act.event.is_maintenance and _may_go_alone(act))
     if act.is_our_choice and len(out) == len(act.group) and not alone:
         yield "no member serves, with no window open and no consent"
+
+
+def _may_go_alone(act: Act) -> bool:
+    return act.leave.alone or (act.event.id == act.named[0].maintenance and act.named[0].alone)
 
 
 def broken_preferences(act: Act) -> Iterator[str]:
@@ -108,7 +112,7 @@ def is_under_pressure(limits: Limits, group: Sequence[Conduct], read_at: float) 
     at_risk = [
         vm
         for vm in group
-        if vm.own or vm.maintenance or vm.condition.trouble or vm.seems_unwell(read_at)
+        if vm.own or vm.own_work or vm.condition.trouble or vm.seems_unwell(read_at)
     ]
     return any(past_limits(limits, group, at_risk))
 

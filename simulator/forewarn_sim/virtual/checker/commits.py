@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Final
 
-from forewarn_sim.virtual.checker import budget, decisions, record
+from forewarn_sim.virtual.checker import budget, decisions, record, work
 from forewarn_sim.virtual.checker.condition import NEVER, Leave
 from forewarn_sim.virtual.checker.conduct import Conduct
 from forewarn_sim.virtual.checker.docket import Docket, Promise
@@ -19,6 +19,7 @@ from forewarn_sim.virtual.checker.rows import (
     MEMBERS,
     OUTBOX,
     POLICY,
+    TURNS,
     Json,
     Reading,
     terms_of,
@@ -67,6 +68,8 @@ class Commits:
                 ledger.events.pop(key.removeprefix(EVENTS), None)
         for each in records:
             self._take_record(each, forcing=reading.forcing)
+        for each in sorted(records, key=lambda each: each["step"] != "roll_started"):
+            self._follow_roll(each, reading.partitions.get(partition, {}))
         fresh = [row for row in changed if self._is_newly_admitted(row)]
         for row in changed:
             self._judge_row(reading, partition, row, fresh, records)
@@ -90,6 +93,13 @@ class Commits:
             self._docket.broken(
                 Promise.RECORD, vm.group, [f"{vm.name}'s `{step.step}` was stored twice"]
             )
+
+    def _follow_roll(self, stored: Json, rows: Mapping[str, str]) -> None:
+        docket, group = self._docket, self._docket.bearer(stored["group"])
+        if stored["step"] == "roll_started":
+            docket.rolls[group] = work.rolled_over(values(rows, MEMBERS))
+        elif roll := docket.rolls.get(group):
+            docket.broken(Promise.ROLL, group, roll.recorded(stored))
 
     def _take_leaving(self, vm: Conduct, reason: str, *, forcing: bool) -> None:
         vm.is_member, vm.left_at = False, self._docket.clock.now
@@ -155,6 +165,7 @@ class Commits:
             row=row,
             others=[each for each in values(rows, EVENTS) if each != row and each not in later],
             vms={vm["picture"]["vm"]["vm_id"]: vm for vm in vms if vm["standing"] != "left"},
+            turns=list(values(reading.partitions[partition], TURNS)),
             limits=limits_in(fleet, group),
             holds=list(values(fleet, "c|hold|")),
             under_pressure=budget.is_under_pressure(
@@ -176,6 +187,8 @@ def _leave(decision: decisions.Decision, read_at: float, *, forced: bool) -> Lea
         forced=forced,
         may_leave_none=decision.consented or decision.limits.in_window(decision.at),
         under_pressure=decision.under_pressure,
+        costs_nothing=decision.costs_nothing,
+        alone=bool(decision.turn and decision.turn["alone"]),
     )
 
 

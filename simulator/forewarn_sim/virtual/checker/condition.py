@@ -24,6 +24,9 @@ class Leave:
     may_leave_none: bool
     # Whether a limit could break if every event were left to its deadline.
     under_pressure: bool
+    # Its VMs are out already, for a roll or `drain`; and one of those was given `--alone`.
+    costs_nothing: bool
+    alone: bool
 
 
 @dataclass

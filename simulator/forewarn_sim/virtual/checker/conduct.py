@@ -95,6 +95,11 @@ class Conduct:
     # The id of its request for own maintenance, and whether `maintenance begin` has returned.
     maintenance: str = ""
     patching: bool = False
+    # The ids of the events that it has taken on the control plane's order, and whether a task runs.
+    turns: set[str] = field(default_factory=set)
+    runs_task: bool = False
+    # When its agent took up each piece of own maintenance.
+    taken_at: dict[str, float] = field(default_factory=dict)
     alone: bool = False
 
     report: SyncRequest | None = None
@@ -135,8 +140,11 @@ class Conduct:
         )
 
     @property
-    def own_maintenance(self) -> Shown:
-        return Shown(self.maintenance, "Maintenance", (self.name.lower(),), NEVER, -1, "Local")
+    def own_work(self) -> list[str]:
+        return sorted({self.maintenance, *self.turns} - {""})
+
+    def maintenance_as(self, event_id: str) -> Shown:
+        return Shown(event_id, "Maintenance", (self.name.lower(),), NEVER, -1, "Local")
 
     @property
     def slow_s(self) -> float:
@@ -152,14 +160,16 @@ class Conduct:
         limit_s = policy.ride_out_freeze_s if policy else 10
         return 0 <= event.duration_s <= limit_s or bool(policy and policy.long_freeze == "ride_out")
 
-    def runs_drain_for(self, kind: str) -> bool:
+    def runs_drain_for(self, event_id: str, kind: str) -> bool:
         no_boot_ahead = kind == "Freeze" or (
-            kind == "Maintenance" and self.booted_at > self.appeared_at.get(self.maintenance, NEVER)
+            kind == "Maintenance" and self.booted_at > self.taken_at.get(event_id, NEVER)
         )
         return "drain" in self.hooks and not (no_boot_ahead and self.drain_is_one_way)
 
     def is_drained_for(self, event_id: str, kind: str) -> bool:
-        return self.out and (not self.runs_drain_for(kind) or self.drained.get(event_id) == kind)
+        return self.out and (
+            not self.runs_drain_for(event_id, kind) or self.drained.get(event_id) == kind
+        )
 
     def is_past(self, event: Shown, now: float) -> bool:
         """Whether the last moment of an event that has yet to start has really come."""
@@ -199,7 +209,7 @@ class Conduct:
             self.drained.clear()
         self.awake_since, self.waits_until, self.recovering = None, None, False
         self.draining.clear()
-        self.run_epoch = None
+        self.run_epoch, self.runs_task = None, False
 
     def polled(self, document: dict[str, Any], now: float) -> None:
         self.feed = {event.id: event for event in map(shown_in, document["Events"])}
@@ -262,6 +272,7 @@ class Conduct:
 
     def maintenance_began(self, request_id: str, now: float, *, alone: bool) -> None:
         self.maintenance, self.alone, self.appeared_at[request_id] = request_id, alone, now
+        self.taken_at[request_id] = now
         if self.failing:
             self.sick_for.add(request_id)
 
@@ -275,6 +286,7 @@ class Conduct:
             elif entry.step in ("drained", "drain_failed", "started", "gone"):
                 self.longest_drain_s = max(self.longest_drain_s, now - self.drain_began_at)
                 self.drain_began_at = NEVER
+            self._follow_turns(entry, now)
             step = Step(entry.step, entry.reason, entry.event_id, entry.message)
             self.journal[step] += 1
             self.unacknowledged.append((entry.mark, step))
@@ -309,6 +321,17 @@ class Conduct:
     def traffic_set(self, *, out: bool) -> None:
         self.out, self.recovered, self.disk_is_new = out, False, False
         self.drained.clear()
+
+    def _follow_turns(self, entry: JournalEntry, now: float) -> None:
+        key, order = entry.event_id, self.answer.turn if self.answer else None
+        if entry.step == "seen" and order and order.event.id == key:
+            self.turns.add(key)
+            self.taken_at[key] = now
+            if self.failing:
+                self.sick_for.add(key)
+        elif entry.step == "gone" and key in self.turns:
+            self.turns.remove(key)
+            self.needed_until = max(self.needed_until, now)
 
     def _note_fast_clock(self) -> None:
         """Only until the control plane has given it the time may an agent trust a fast clock."""

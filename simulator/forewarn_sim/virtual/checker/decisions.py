@@ -9,6 +9,7 @@ from typing import Final
 from forewarn_sim.virtual.checker.policy_file import Limits, matches
 from forewarn_sim.virtual.checker.rows import Json, report_in, terms_of
 
+ORDERED: Final = ("Roll", "Drain")
 WINDOW_MARGIN_S: Final = 3600
 # A drain that its event cut short would have taken longer.
 DRAIN_MARGIN: Final = 2
@@ -24,6 +25,7 @@ class Decision:
     others: Collection[Json]
     # By `vm_id`, those that have left aside.
     vms: dict[str, Json]
+    turns: Collection[Json]
     limits: Limits
     holds: Collection[Json]
     # Whether a limit could really break if every event were left to its deadline.
@@ -50,6 +52,20 @@ class Decision:
     @property
     def is_platform(self) -> bool:
         return bool(self.event["source"] == "Platform" and self.event["type"] != "Terminate")
+
+    @property
+    def turn(self) -> Json | None:
+        return self.turn_for(self.event["id"])
+
+    def turn_for(self, event_id: str) -> Json | None:
+        return next((t for t in self.turns if t["event"] and t["event"]["id"] == event_id), None)
+
+    @property
+    def costs_nothing(self) -> bool:
+        """Each of its VMs is out already, with the go-ahead of a roll or `drain`."""
+        ordered = (row for row in self.others if row["event"]["source"] in ORDERED and row["grant"])
+        out = {vm_id for row in ordered for vm_id in row["holders"]}
+        return self.event["type"] in ("Freeze", "Reboot", "Redeploy") and self.reports.keys() <= out
 
     def name_of(self, vm_id: str) -> str:
         return str(self.vms[vm_id]["picture"]["vm"]["name"])
@@ -92,11 +108,15 @@ def rules(decision: Decision, *, approving: bool) -> Iterator[str]:
     for row in decision.others:
         shared = decision.reports.keys() & set(row["holders"])
         still_on = any(report_in(decision.vms[vm_id], row["event"]["id"]) for vm_id in shared)
-        if still_on and patch != (row["event"]["type"] == "Maintenance"):
+        turn = decision.turn_for(row["event"]["id"])
+        is_idle = row["event"]["source"] in ORDERED and not (turn and turn["state"] == "working")
+        if still_on and not is_idle and patch != (row["event"]["type"] == "Maintenance"):
             yield "own maintenance and an event of Azure's would share a VM"
+    if (turn := decision.turn) and (turn["despite_hold"] or turn["state"] == "failed"):
+        return
     yield from _in_force(decision, strict=True)
     # Own maintenance has no deadline, so nothing gives way to it.
-    if decision.under_pressure and not patch:
+    if (decision.under_pressure or decision.costs_nothing) and not patch:
         return
     yield from _in_force(decision, strict=False)
     lead_s = max((agent["drain_lead_s"] for agent in agents), default=0)

@@ -9,6 +9,7 @@ from forewarn_sim.virtual.checker.conduct import Conduct
 from forewarn_sim.virtual.checker.rows import (
     Ledger,
 )
+from forewarn_sim.virtual.checker.work import Rolled
 from forewarn_sim.virtual.clock import Clock
 from forewarn_sim.virtual.timeline import Timeline
 
@@ -23,6 +24,7 @@ class Promise(StrEnum):
     WARNING = "Warning"
     # Not among the seven: holds, blackouts, windows, `approval` and `observe` are obeyed.
     POLICY = "Policy"
+    ROLL = "Roll"
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Docket:
         # The group that bears each name, since a tag can give it a new one.
         self.bearers: dict[str, str] = {}
         self.ledger = Ledger()
+        # By the group's first name.
+        self.rolls: dict[str, Rolled] = {}
 
     def broken(self, promise: Promise, group: str, findings: Iterable[str], lead: str = "") -> None:
         for finding in findings:

@@ -54,7 +54,7 @@ def to_drain(vm: Conduct) -> Iterator[Duty]:
 
 
 def to_recover(vm: Conduct) -> Iterator[Duty]:
-    busy = vm.own or vm.maintenance or vm.draining or vm.recovering
+    busy = vm.own or vm.own_work or vm.draining or vm.recovering
     # Once `recover` has run, it is for the `health` hook to return the traffic.
     warming = "health" in vm.hooks and (vm.recovered or "recover" not in vm.hooks)
     if vm.awake_since is None or not vm.out or not vm.polled_since_boot or busy or warming:
@@ -76,7 +76,7 @@ def unchecked(vm: Conduct, picture: Picture) -> Iterator[str]:
 def reasons_to_stay_drained(vm: Conduct, ledger: Ledger, now: float) -> Iterator[str]:
     if vm.draining:
         yield "a drain is still running"
-    if vm.patching:
+    if vm.patching or vm.runs_task:
         yield "its own maintenance has not ended"
     for event in vm.own.values() if vm.knows_feed else ():
         if event.not_before is None:

@@ -55,6 +55,9 @@ class Checker(Docket):
     def consent_given(self, event_id: str) -> None:
         self.commits.consented.add(event_id)
 
+    def roll_resumed(self, group: str) -> None:
+        self.rolls[self.bearer(group)].resumes += 1
+
     def relay_ordered(self, vm: Conduct) -> None:
         self._orders[vm] = math.inf
 
@@ -93,12 +96,12 @@ class Checker(Docket):
         vm.traffic_set(out=out)
 
     def hook_started(self, vm: Conduct, hook: str, event_id: str, kind: str) -> None:
-        if hook == "drain" and event_id not in (*vm.own, vm.maintenance):
+        if hook == "drain" and event_id not in (*vm.own, *vm.own_work):
             finding = f"{vm.name} ran its drain for {short(event_id)}, which does not name it"
             self.broken(Promise.BYSTANDER, vm.group, [finding])
         if hook == "recover":
             self._judge_recovering(vm)
-        if hook == "drain" and not vm.runs_drain_for(kind):
+        if hook == "drain" and not vm.runs_drain_for(event_id, kind):
             finding = f"{vm.name} stopped its service for a Freeze, and nothing will start it"
             self.broken(Promise.RECOVERY, vm.group, [finding])
         vm.hook_started(hook, event_id, kind, self.clock.now)
@@ -115,9 +118,32 @@ class Checker(Docket):
 
     def patching_began(self, vm: Conduct) -> None:
         vm.patching = True
-        if not vm.is_drained_for(vm.maintenance, "Maintenance"):
+        self._judge_drained(vm, vm.maintenance)
+        self._judge_go_ahead(vm, vm.maintenance)
+
+    def task_began(self, vm: Conduct, event_id: str) -> None:
+        vm.runs_task = True
+        self._judge_drained(vm, event_id)
+        self.command_began(vm, event_id)
+
+    def command_began(self, vm: Conduct, event_id: str) -> None:
+        roll = self.rolls[vm.group]
+        # A retry is on a VM that has been out all along.
+        if not roll.runs[vm.vm_id]:
+            self._judge_go_ahead(vm, event_id)
+        self.broken(Promise.ROLL, vm.group, roll.work_began(vm.vm_id, vm.name))
+
+    def work_ended(self, vm: Conduct, *, ok: bool) -> None:
+        vm.runs_task = False
+        if ok:
+            self.rolls[vm.group].succeeded.add(vm.vm_id)
+
+    def _judge_drained(self, vm: Conduct, event_id: str) -> None:
+        if not vm.is_drained_for(event_id, "Maintenance"):
             self.broken(Promise.BARRIER, vm.group, [f"{vm.name} was cleared to patch undrained"])
-        event = vm.own_maintenance
+
+    def _judge_go_ahead(self, vm: Conduct, event_id: str) -> None:
+        event = vm.maintenance_as(event_id)
         leave = self.ledger.approvals.get((event.id, event.terms))
         findings: Iterable[str] = ["it has no go-ahead"]
         if leave:
@@ -199,7 +225,7 @@ class Checker(Docket):
         if vm.disk_is_new and vm.may_have_lost_a_drain:
             # It has lost its state, and may have been drained. A needless `recover` is allowed.
             return
-        if not vm.own and not vm.maintenance:
+        if not vm.own and not vm.own_work:
             self.broken(Promise.BYSTANDER, vm.group, [f"{left}, and no event names it"])
         elif vm.observe:
             self.broken(Promise.POLICY, vm.group, [f"{left}, though it only observes"])
@@ -228,7 +254,7 @@ class Checker(Docket):
         ledger, lead = self.ledger, f"{vm.name} left the traffic early, but "
         acts = [
             self._act(event, [vm], ledger.admitted[event.id], approving=False)
-            for event in (*vm.own.values(), vm.own_maintenance)
+            for event in (*vm.own.values(), *map(vm.maintenance_as, vm.own_work))
             if vm.vm_id in ledger.events.get(event.id, {}).get("holders", ())
             and event.id in ledger.admitted
         ]

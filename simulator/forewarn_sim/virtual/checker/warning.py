@@ -47,7 +47,7 @@ def unforeseen(
 
 def staying_out(vm: Conduct, alerts: Sequence[Json], up_since: float, by: float) -> Iterator[str]:
     condition = vm.condition
-    if not vm.is_member or condition.trouble in ("", GONE) or vm.patching:
+    if not vm.is_member or condition.trouble in ("", GONE) or vm.patching or vm.turns:
         return
     if vm.own and vm.awake_since is not None:
         return

@@ -1,0 +1,47 @@
+"""The Roll promise: no work twice unasked, none skipped unreported, and the first VM alone."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from forewarn_sim.virtual.checker.rows import Json
+
+
+@dataclass
+class Rolled:
+    """One group's latest roll. VMs are named by `vm_id`."""
+
+    members: set[str]
+    resumes: int = 0
+    runs: Counter[str] = field(default_factory=Counter)
+    succeeded: set[str] = field(default_factory=set)
+    # What history says became of each.
+    failures: Counter[str] = field(default_factory=Counter)
+    done: set[str] = field(default_factory=set)
+    skipped: set[str] = field(default_factory=set)
+
+    def work_began(self, vm_id: str, name: str) -> Iterator[str]:
+        self.runs[vm_id] += 1
+        if self.runs[vm_id] > 1 + min(self.resumes, self.failures[vm_id]):
+            yield f"{name}'s work ran again, and nobody had asked for that"
+        untried = self.runs.keys() - self.failures.keys() - self.skipped
+        if not self.done and len(untried) > 1:
+            yield f"{name}'s work began before the first VM had come through"
+
+    def recorded(self, record: Json) -> Iterator[str]:
+        step, vm_id = record["step"], record["vm_id"]
+        if step == "turn_failed":
+            self.failures[vm_id] += 1
+        elif step == "turn_skipped":
+            self.skipped.add(vm_id)
+        elif step == "turn_done":
+            self.done.add(vm_id)
+            if vm_id not in self.succeeded:
+                yield f"{record['vm']}'s turn is recorded as done, and its work has not succeeded"
+        elif step == "roll_done":
+            missed = self.members - self.done - self.skipped - self.failures.keys()
+            yield from (f"the roll is done, with no word of {each}" for each in sorted(missed))
+
+
+def rolled_over(members: Iterable[Json]) -> Rolled:
+    return Rolled({vm["picture"]["vm"]["vm_id"] for vm in members if vm["standing"] == "member"})
