@@ -20,6 +20,8 @@ from forewarn_cli.local.demo import demo
 from forewarn_cli.local.serve import serve
 from forewarn_cli.local.simulate import simulate
 from forewarn_cli.report import report
+from forewarn_cli.rolls import commands as roll
+from forewarn_cli.rolls.parking import drain, undrain
 from forewarn_cli.scaleset.commands import doctor, protect, scale_in, unprotect
 from forewarn_protocol import __version__
 
@@ -78,6 +80,18 @@ PANELS: Final[Mapping[str, Mapping[str, Command | typer.Typer]]] = {
         "dashboard": dashboard,
     },
     "Step in": {"hold": hold, "release": release, "approve": approve, "forget": forget},
+    "Do your own maintenance": {
+        "roll": _group(
+            "Patch or restart a whole group, within its budget.",
+            roll.start,
+            roll.status,
+            roll.pause,
+            roll.resume,
+            roll.cancel,
+        ),
+        "drain": drain,
+        "undrain": undrain,
+    },
     "Set the rules": {
         "policy": _group(
             "Check, plan, apply and show the policy.",

@@ -74,8 +74,8 @@ class CommandResult(BaseModel):
     event_id: str = Field(max_length=MAX_NAME_CHARS)
     attempt: int = Field(ge=0)
     # Such as "exited with status 3". Empty if it succeeded.
-    problem: str = Field("", max_length=MAX_NAME_CHARS)
-    output: str = Field("", max_length=MAX_OUTPUT_CHARS)
+    problem: str = Field(default="", max_length=MAX_NAME_CHARS)
+    output: str = Field(default="", max_length=MAX_OUTPUT_CHARS)
 
 
 class WorkRequest(BaseModel):

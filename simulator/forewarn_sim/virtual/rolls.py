@@ -38,8 +38,8 @@ LAST_CALL_S: Final = 10 * MINUTE
 
 
 def start_roll(world: World, group: str, **options: Any) -> None:
-    work = {} if options.get("runner") else {"task": TASK}
-    request = StartRequest(id="the-roll", group=group, reason="Patching", **work, **options)
+    task = None if options.get("runner") else TASK
+    request = StartRequest(id="the-roll", group=group, reason="Patching", task=task, **options)
     _type(world, group, "roll start", partial(rolls.start_rolls, request=request, actor=ACTOR))
 
 
@@ -55,7 +55,10 @@ def schedule_rolls(world: World, rng: Random, group: Group) -> None:
         if machines:
             world.dice.tally[kind] += 1
             machine = rng.choice(machines)
-            _ = RollRun(world, machine.group, rng) if kind == "roll" else park(world, machine, rng)
+            if kind == "roll":
+                RollRun(world, machine.group, rng)
+            else:
+                park(world, machine, rng)
 
     for kind in rng.choice([(), (), (), ("roll",), ("roll",), ("roll", "drain")]):
         world.later(rng.uniform(MINUTE, STORM_S / 2), partial(begin, kind))

@@ -1,0 +1,50 @@
+"""What `forewarn roll` shows, and the misuse that it refuses."""
+
+import pytest
+
+from tests.rigs.http.cli import HOSTILE, flat
+from tests.rigs.plane.rolls import Rolling
+
+START = ("roll", "start", "prod/web", "--reason", "CHG1")
+
+
+def test_a_dry_run_shows_the_order_and_the_time_and_starts_nothing(cli, world):
+    roll = Rolling(world, 5, zones=2)
+    roll.vms[4].configure(protocol=1, version="0.1.0")
+    shown = flat(cli.out(*START, "--task", "patch", "--dry-run"))
+    assert "About 42m, at 10m a turn (assumed)" in shown
+    assert "first web_0 zone 1 web_2 zone 2 web_1 web_3" in shown
+    assert "too old to take part (0.1.0): web_4" in shown
+    assert "outlasts Azure's notice" in shown
+    assert "No roll" in cli.out("roll", "status")
+
+
+@pytest.mark.parametrize(
+    ("words", "remedy"),
+    [
+        ((), "either --task NAME or"),
+        (("--task", "patch", "--", "true", "{vm}"), "either --task NAME or"),
+        (("--task", "/usr/bin/patch.sh"), "not a path"),
+        (("--task", "patch", "--soak", "a while"), "--soak"),
+        (("--detach", "--", "true", "{vm}"), "only for a --task"),
+        (("--", "true", "{name}"), "same for every VM"),
+        (("--", "no-such-program", "{vm}"), "no program called"),
+    ],
+)
+def test_misuse_starts_nothing(cli, world, words, remedy):
+    Rolling(world, 2)
+    assert remedy in cli.error(*START, *words, code=2)
+    assert cli.json("roll", "status") == []
+
+
+def test_one_roll_needs_no_name_and_two_do(cli, world):
+    Rolling(world, 2), Rolling(world, 2, name="api")
+    cli(*START[:3], "--reason", HOSTILE, "--task", "patch", "--detach")
+    paused = cli.out("roll", "pause", columns=80)
+    assert ("prod/web: paused" in paused, "\x1b" in paused) == (True, False)
+    assert "prod/web: running" in cli.out("roll", "resume", "--detach")
+    cli("roll", "start", "PROD/API", "--reason", "CHG2", "--task", "patch", "--detach")
+    assert "prod/api and prod/web" in cli.error("roll", "cancel", code=2)
+    assert cli.json("roll", "cancel", "prod/api")[0]["state"] == "cancelled"
+    assert "prod/web: cancelled" in cli.out("roll", "cancel")
+    assert "No roll is under way" in cli.error("roll", "pause")

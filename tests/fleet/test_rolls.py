@@ -1,0 +1,117 @@
+"""Rolls through real agents, a real control plane and the real command line."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from tests.rigs.http.cli import FOREWARN, Cli, flat
+from tests.rigs.processes.site import (
+    HOOK,
+    calls,
+    fail,
+    hold,
+    is_out_of_traffic,
+    mend,
+    release,
+    wait_for_call,
+)
+from tests.rigs.processes.waiting import eventually
+
+START = ("roll", "start", "--reason", "CHG1", "--soak", "0")
+
+
+@pytest.fixture
+def cli(site):
+    return Cli(site.control.url)
+
+
+def patchable(site, count, **task):
+    machines = [site.build("patched", hooks=("health",)) for _ in range(count)]
+    for machine in machines:
+        patch = {"run": ["/bin/sh", HOOK, machine.directory, "patch"], **task}
+        machine.configure({**machine.config, "tasks": {"patch": patch}})
+        machine.boot()
+    site.wait_until_all_available()
+    site.obey_reboots()
+    return machines
+
+
+def test_a_bad_patch_halts_on_one_vm_and_once_mended_rolls_through_with_its_reboots(site, cli):
+    first, second = patchable(site, 2, reboot="if_needed")
+    fail(first, "patch")
+    (second.directory / "reboot-required").touch()
+    halted = cli.out(*START, site.group, "--task", "Patch", code=1)
+    assert "halted, 0 of 2 done, 1 failed" in halted
+    assert (is_out_of_traffic(first), calls(second, "drain")) == (True, [])
+    event = halted.partition("forewarn explain ")[2][:8]
+    assert "the patch hook was told to fail" in cli.out("explain", event)
+    assert "Roll: halted" in cli.out("status", "--group", site.group)
+
+    mend(first, "patch")
+    assert "done, 2 of 2 done" in cli.out("roll", "resume", site.group)
+    assert [(len(calls(m, "patch")), m.boots) for m in (first, second)] == [(2, 1), (1, 2)]
+    assert site.budget() == (2, [])
+
+
+def test_a_task_that_a_crash_cuts_short_is_not_run_again(site, cli):
+    first, second = patchable(site, 2)
+    hold(first, "patch")
+    cli(*START, site.group, "--task", "patch", "--detach")
+    wait_for_call(first, "patch")
+    first.power_off()
+    release(first, "patch")
+    first.boot()
+    assert "cut short by a boot" in site.wait_for("turn_failed", first).message
+    cli("roll", "cancel", site.group)
+    assert "is serving" in cli.out("undrain", first.name, "--group", site.group)
+    assert (len(calls(first, "patch")), calls(second, "drain")) == (1, [])
+
+
+def test_a_command_gets_each_vms_names_as_plain_arguments(site, cli, tmp_path):
+    machines, log = patchable(site, 2), tmp_path / "ran"
+    script = f'printf "%s\\n" "$@" >> {log}'
+    words = ("{vm}/{instance_id}", "--ids={id}", "{resource_group}; $(exit) {other}")
+    cli(*START, site.group, "--", "sh", "-c", script, "sh", *words)
+    assert log.read_text().splitlines() == [
+        line
+        for number, each in enumerate(machines)
+        for line in (
+            f"{each.name}/{number}",
+            f"--ids={each.vm.resource_id}",
+            f"{site.resource_group}; $(exit) {{other}}",
+        )
+    ]
+
+
+def test_ctrl_c_lets_a_command_end_and_pauses_and_resume_does_only_the_rest(site, cli, tmp_path):
+    first, second = patchable(site, 2)
+    script = "echo $0 >> ran; until [ -e go ]; do sleep 0.05; done"
+    command = ("--", "sh", "-c", f"cd {tmp_path}; {script}", "{vm}")
+    environment = {**os.environ, "FOREWARN_URL": site.control.url}
+    with subprocess.Popen([*FOREWARN, *START, site.group, *command], env=environment) as rolling:
+        eventually((tmp_path / "ran").exists, "the command runs")
+        rolling.send_signal(signal.SIGINT)
+        eventually(lambda: site.history(step="roll_paused"), "the roll pauses")
+        (tmp_path / "go").touch()
+    assert rolling.returncode == 1
+    assert "-- COMMAND" in cli.error("roll", "resume", site.group)
+    cli("roll", "resume", site.group, *command)
+    assert (tmp_path / "ran").read_text().split() == [first.name, second.name]
+
+
+def test_a_drained_vm_is_drained_again_after_a_reimage_until_undrain(site, cli):
+    vm, _ = patchable(site, 2)
+    named = (vm.name, "--group", site.group)
+    assert "is drained" in flat(cli.out("drain", *named, "--reason", "disk check"))
+    assert is_out_of_traffic(vm)
+    vm.power_off()
+    shutil.rmtree(vm.state_dir)
+    (vm.directory / "drained").unlink()
+    vm.boot()
+    wait_for_call(vm, "drain", "done", number=2)
+    assert (is_out_of_traffic(vm), calls(vm, "recover")) == (True, [])
+    cli("undrain", *named)
+    assert (is_out_of_traffic(vm), len(calls(vm, "recover", "done"))) == (False, 1)
