@@ -87,7 +87,8 @@ class Commits:
                     self._docket.vms[stored["vm_id"]], stored["reason"], forcing=forcing
                 )
             return
-        vm, step = self._docket.vms[stored["vm_id"]], record.step_of(stored)
+        vm = self._docket.vms[stored["vm_id"]]
+        step = record.step_of(vm, stored)
         ledger.steps[vm.vm_id][step] += 1
         if ledger.steps[vm.vm_id][step] > vm.journal[step]:
             self._docket.broken(
