@@ -19,6 +19,7 @@ PACKAGES = "systemd-sysv,dbus,libpam-systemd,python3,ca-certificates,procps,curl
 CLONE_NEWNET = 0x40000000
 # What nspawn exits with when its guest asks for another boot.
 REBOOT = 133
+CGROUPS = [Path("/sys/fs/cgroup", each) for each in ("", "systemd", "unified")]
 
 
 def bootstrap(root, *options):
@@ -59,21 +60,24 @@ class Guest(ExitStack):
     """Its disk is `root`, which a test may write before `boot`: set `imds_url` there first.
 
     The thread that enters it, and those that it starts, stay in the guest's network until exit.
+    A `neighbour` is entered inside another guest, and shares its network.
     """
 
-    def __init__(self, directory):
+    def __init__(self, directory, neighbour=False):
         super().__init__()
         self.root = directory / "root"
         self._directory = directory
         self._nspawn = None
+        self._name = f"guest-{directory.name}" if neighbour else ""
 
     def __enter__(self):
         base = debian_root()
         with ExitStack() as steps:
-            # With no systemd on the host, guests would share their cgroups.
-            fcntl.flock(steps.enter_context(base.with_name("running").open("w")), fcntl.LOCK_EX)
+            if not self._name:
+                # With no systemd on the host, guests would share their cgroups.
+                fcntl.flock(steps.enter_context(base.with_name("running").open("w")), fcntl.LOCK_EX)
+                steps.enter_context(loopback_only())
             self._mount_disk(base, steps)
-            steps.enter_context(loopback_only())
             steps.callback(self.power_off)
             self.push(steps.pop_all())
         return self
@@ -89,9 +93,17 @@ class Guest(ExitStack):
 
     def boot(self):
         log = self._directory / "nspawn.log"
+        cgroups = [each / self._name for each in CGROUPS if (each / "cgroup.procs").exists()]
+        apart = "".join(f"mkdir -p {each}; echo $$ >{each}/cgroup.procs; " for each in cgroups)
         command = [
+            *(("sh", "-ec", f'{apart}exec "$@"', "sh") if self._name else ()),
             *("unshare", "--mount", "systemd-nspawn", "--quiet", "--directory", self.root),
-            *("--machine=guest", "--register=no", "--keep-unit", "--resolv-conf=off"),
+            *(
+                f"--machine={self._name or 'guest'}",
+                "--register=no",
+                "--keep-unit",
+                "--resolv-conf=off",
+            ),
             *("--link-journal=no", "--console=pipe", "--boot"),
         ]
         with log.open("a") as output:
@@ -126,15 +138,23 @@ class Guest(ExitStack):
         assert self._nspawn.wait(timeout=120) == REBOOT
         self.boot()
 
+    def boot_if_rebooting(self):
+        if self._nspawn.poll() == REBOOT:
+            self._remove_cgroups()
+            self.boot()
+
     def power_off(self):
         if self._nspawn:
             self._nspawn.terminate()
             self._nspawn.wait(timeout=120)
             self._nspawn = None
+        self._remove_cgroups()
+
+    def _remove_cgroups(self):
         # nspawn leaves these behind, empty.
-        for hierarchy in ("", "systemd", "unified"):
-            for name in ("payload", "supervisor"):
-                for folder, _, _ in os.walk(Path("/sys/fs/cgroup", hierarchy, name), topdown=False):
+        for hierarchy in CGROUPS:
+            for name in [self._name] if self._name else ["payload", "supervisor"]:
+                for folder, _, _ in os.walk(hierarchy / name, topdown=False):
                     with suppress(OSError):
                         Path(folder).rmdir()
 
