@@ -1,6 +1,9 @@
+import atexit
 import os
 import runpy
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 from hypothesis import HealthCheck, settings
@@ -11,6 +14,9 @@ runpy.run_path(str(GUARD / "sitecustomize.py"))
 os.environ["PYTHONPATH"] = str(GUARD)
 # Azure's SDK would otherwise ask the real metadata address for tokens. Nothing listens on port 9.
 os.environ["AZURE_POD_IDENTITY_AUTHORITY_HOST"] = "http://127.0.0.1:9"
+# Commands would otherwise follow the developer's current context, to a real control plane.
+os.environ["XDG_CONFIG_HOME"] = tempfile.mkdtemp(prefix="forewarn-config-")
+atexit.register(shutil.rmtree, os.environ["XDG_CONFIG_HOME"], ignore_errors=True)
 # Many container images set this. Each of the suite's processes would then compile Forewarn anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False

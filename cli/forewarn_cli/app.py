@@ -13,6 +13,8 @@ from forewarn_cli.commands import alerts, policy
 from forewarn_cli.commands.history import explain, history
 from forewarn_cli.commands.overrides import approve, forget, hold, release
 from forewarn_cli.commands.status import status
+from forewarn_cli.contexts.choosing import follow_contexts
+from forewarn_cli.contexts.commands import context
 from forewarn_cli.dashboard import dashboard
 from forewarn_cli.estate.commands import drill, enroll, unenroll
 from forewarn_cli.failures import reported
@@ -108,6 +110,7 @@ PANELS: Final[Mapping[str, Mapping[str, Command | typer.Typer]]] = {
         "unprotect": unprotect,
         "scale-in": scale_in,
     },
+    "Choose a control plane": {"context": context},
     "Run it on this machine": {"demo": demo, "serve": serve, "simulate": simulate},
 }
 
@@ -139,8 +142,7 @@ def forewarn(
     Exit codes: 0 done, 1 failed or found problems, 2 bad input.
 
     Examples:
-      export FOREWARN_URL=https://forewarn-prod.azurewebsites.net
-      export FOREWARN_AUDIENCE=api://CLIENT_ID
+      forewarn context add prod --url https://NAME.azurewebsites.net --audience api://CLIENT_ID
       forewarn status
     """
 
@@ -151,3 +153,4 @@ for panel, commands in PANELS.items():
             app.add_typer(command, name=name, rich_help_panel=panel)
         else:
             app.command(name, rich_help_panel=panel)(command)
+follow_contexts(app)

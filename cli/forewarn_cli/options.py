@@ -7,14 +7,15 @@ import typer
 # Where `forewarn serve` listens unless told otherwise.
 LOCAL_PORT: Final = 7071
 CONNECTION_PANEL: Final = "Control plane"
+URL_VARIABLE: Final = "FOREWARN_URL"
 
 Url = Annotated[
     str | None,
     typer.Option(
         "--url",
-        envvar="FOREWARN_URL",
+        envvar=URL_VARIABLE,
         metavar="URL",
-        help="The control plane's address.",
+        help="The control plane's address. By default, the current context's.",
         rich_help_panel=CONNECTION_PANEL,
     ),
 ]

@@ -58,7 +58,8 @@ class ControlClient:
         address = _address(url)
         self.url = address.geturl().rstrip("/")
         self._credential = credential or OperatorCredential()
-        self._scope = _scope(audience) if address.scheme == "https" else None
+        self.audience = _audience(audience) if address.scheme == "https" else None
+        self._scope = self.audience and f"{self.audience}/.default"
         self._session = requests.Session()
         self._session.headers["User-Agent"] = f"forewarn/{__version__}"
         # A proxy would carry a plain call off this machine.
@@ -184,7 +185,7 @@ def _never_connected(error: requests.RequestException) -> bool:
 def _address(url: str | None) -> SplitResult:
     if not url or not url.strip():
         raise UsageError(
-            "Say where the control plane is, with --url or FOREWARN_URL. "
+            "Say where the control plane is, with --url or FOREWARN_URL, or `forewarn context`. "
             f"`forewarn serve` listens at http://127.0.0.1:{LOCAL_PORT}."
         )
     # Strict, so that no two parsers can disagree on the host. It may hold a password: never echo.
@@ -204,11 +205,11 @@ def _address(url: str | None) -> SplitResult:
     return address
 
 
-def _scope(audience: str | None) -> str:
+def _audience(audience: str | None) -> str:
     resource = (audience or "").strip().removesuffix("/.default").rstrip("/")
     if not re.fullmatch(r"\w[-\w.:/]*", resource, re.ASCII):
         raise UsageError(
             "An https control plane needs --audience or FOREWARN_AUDIENCE: "
             "its app registration, as api://CLIENT_ID."
         )
-    return f"{resource}/.default"
+    return resource

@@ -6,6 +6,8 @@ Rich's own tables cut or fold a name that does not fit, and people copy names fr
 import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import IO, Final, TypeVar
 
 from rich.cells import cell_len
@@ -26,6 +28,18 @@ INDENT: Final = 2
 GAP: Final = 2
 # With less room than this, a table's last column moves under its row.
 MIN_LAST_COLUMN_CELLS: Final = 20
+
+_named_context: Final[ContextVar[str | None]] = ContextVar("named_context", default=None)
+
+
+@contextmanager
+def naming_context(name: str | None) -> Iterator[None]:
+    """Commands that screens offer meanwhile name it. Pasted, they would reach the current one."""
+    token = _named_context.set(name)
+    try:
+        yield
+    finally:
+        _named_context.reset(token)
 
 
 class Screen:
@@ -58,6 +72,9 @@ class Screen:
 
     def command(self, *words: str, indent: int = INDENT) -> None:
         """A `forewarn` command that is safe to paste, and so is never wrapped."""
+        if context := _named_context.get():
+            end = words.index("--") if "--" in words else len(words)
+            words = (*words[:end], "--context", context, *words[end:])
         line = shlex.join(["forewarn", *map(one_line, words)])
         self.lines.append(Text.assemble(" " * indent, (line, "cyan")))
 

@@ -1,0 +1,1 @@
+"""Control planes saved by name: keeping them, choosing one, and asking them all."""
