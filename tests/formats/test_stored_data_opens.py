@@ -98,6 +98,7 @@ def test_an_agent_that_was_stopped_while_drained_recovers_and_uploads_its_journa
     stored = (HERE / "agent-state-1.json").read_bytes()
     (tmp_path / "state.json").write_bytes(stored)
     assert keeps(json.loads(encode(StateDir(tmp_path).load())), json.loads(stored))
+    assert StateDir(tmp_path).load().drain_ran
     story = Story(wait_s=0)
     story.disk = stored
     story.restart()

@@ -15,6 +15,7 @@ from forewarn_agent.lifecycle import Saved, Status
 from forewarn_agent.lifecycle.codec import decode, encode, load_json
 from forewarn_agent.lifecycle.state import STATE_FORMAT
 from forewarn_agent.system import system
+from forewarn_protocol.sync import Drain
 
 # By the format that it reads: a step that gives the saved state's JSON in the next format.
 UPGRADES: Final[dict[int, Callable[[dict[str, Any]], dict[str, Any]]]] = {}
@@ -106,7 +107,12 @@ class StateDir:
                     f"format {STATE_FORMAT}. Install the newer agent, or move the file away while "
                     "the VM is serving."
                 )
-            return decode(Saved, _upgraded(document) if isinstance(version, int) else document)
+            saved = decode(Saved, _upgraded(document) if isinstance(version, int) else document)
+            if "drain_ran" not in document:
+                # Release 0.1.0 kept no such note, and ran the hook for every drain.
+                drains = {each.drain for each in saved.events.values()}
+                saved.drain_ran = bool(drains & {Drain.DONE, Drain.FAILED})
+            return saved
         except ValueError as error:
             # A link takes no space, and leaves the fault in view if this run dies before it saves.
             kept = self._state.with_suffix(f".corrupt-{zlib.crc32(content):08x}")
