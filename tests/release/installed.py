@@ -11,7 +11,8 @@ from tests.rigs.processes.site import control_plane
 from tests.rigs.processes.systemd import Guest
 from tests.rigs.processes.waiting import eventually
 
-PROBE_PORT = 8099
+PROBE_PORT, APP_PORT = 8099, 8080
+FLAG_FILE = "/var/lib/forewarn/drained"
 REFUSED, CUT, HUNG = "refused", "cut", "hung"
 CONFIG = f"""
 [hooks]
@@ -21,12 +22,20 @@ health = ["systemctl", "is-active", "nginx"]
 
 [traffic]
 probe_port = {PROBE_PORT}
+flag_file = "{FLAG_FILE}"
 wait_s = 0
 
 [testing]
 poll_s = 0.1
 health_s = 0.2
 retry_s = 0.1
+"""
+NGINX = f"""
+server {{
+    listen {APP_PORT};
+    location = /healthz {{ if (-f {FLAG_FILE}) {{ return 503; }} return 200; }}
+    location / {{ return 200; }}
+}}
 """
 DRAIN = """#!/bin/sh
 set -eu
@@ -51,6 +60,7 @@ class Server(ExitStack):
             self.drop_in("10-imds", f'imds_url = "{self.imds.add(Vm("web", "prod")).url}"')
             guest.write("/etc/forewarn/agent.toml", CONFIG)
             guest.write("/etc/forewarn/hooks/drain.sh", DRAIN, 0o755)
+            guest.write("/etc/nginx/conf.d/app.conf", NGINX)
             guest.boot()
             # Shown only for a test that failed.
             steps.callback(lambda: print(self.log()))
@@ -81,7 +91,7 @@ class Server(ExitStack):
             return [(each.members, each.available) for each in self.control.status().groups]
 
         eventually(lambda: is_available() == [(1, 1)], "the VM is available")
-        eventually(lambda: probe() == get(80, "/") == 200, "the VM serves")
+        eventually(lambda: probe() == app_health() == 200, "the VM serves")
 
     def unit(self, name):
         return self.run(f"systemctl show --value --property={name} forewarn-agent").stdout.strip()
@@ -91,6 +101,12 @@ class Server(ExitStack):
         manager = "org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager"
         answer = self.run(f"busctl get-property {manager} InhibitDelayMaxUSec").stdout
         return int(answer.split()[1]) / 1e6
+
+    def inhibitors(self):
+        return self.run("systemd-inhibit --list").stdout.count("forewarn-agent")
+
+    def shutdown_steps(self):
+        return [each.step for each in self.control.history() if each.event_type == "Shutdown"]
 
     def log(self):
         return self.run("journalctl --unit=forewarn-agent --output=cat", check=False).stdout
@@ -133,6 +149,10 @@ def get(port, path):
 
 def probe():
     return get(PROBE_PORT, "/healthz")
+
+
+def app_health():
+    return get(APP_PORT, "/healthz")
 
 
 class Repeating:
