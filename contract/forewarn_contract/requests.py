@@ -46,6 +46,7 @@ def _comparable(terms: Terms) -> Terms:
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_FILTER_CHARS, pattern=r"\S")]
 Filter = Annotated[str | None, Field(min_length=1, max_length=MAX_FILTER_CHARS)]
+Steps = Annotated[str | None, Field(min_length=1, max_length=4 * MAX_FILTER_CHARS)]
 # Why a person stepped in, for history.
 Why = Annotated[str, StringConstraints(strip_whitespace=True, max_length=MAX_REASON_CHARS)]
 # A record's `position`.
@@ -110,7 +111,7 @@ class HistoryQuery(BaseModel):
     vm: Filter = Field(None, description="A name, a glob or a vmId")
     event: Filter = Field(None, description="An event's id, or the start of it")
     type: Filter = None
-    step: Filter = Field(None, description="One step, or several with commas between")
+    step: Steps = Field(None, description="One step, or several with commas between")
     reason: Filter = None
     actor: Filter = Field(None, description="A name or a glob")
     text: Filter = Field(None, description="Words in the message, or in any name")

@@ -48,3 +48,27 @@ def test_one_roll_needs_no_name_and_two_do(cli, world):
     assert cli.json("roll", "cancel", "prod/api")[0]["state"] == "cancelled"
     assert "prod/web: cancelled" in cli.out("roll", "cancel")
     assert "No roll is under way" in cli.error("roll", "pause")
+
+
+def test_status_and_the_report_show_a_roll_and_what_became_of_each_vm(cli, world):
+    roll = Rolling(world, 3)
+    roll.failing = {"web_1"}
+    roll.start()
+    roll.finish()
+    assert "Roll: halted, 1 of 3 done, 1 failed (task patch, by ada: CHG1)" in cli.out("status")
+    assert cli.json("report")["rolls"][0]["failed"] == ["web_1"]
+    roll.undrain(roll.vms[1])
+    roll.resume()
+    roll.finish()
+    roll.drain(roll.vms[0], wait_s=1)
+    roll.step(5)
+    [line] = cli.json("report")["rolls"]
+    assert (line["outcome"], line["done"], line["skipped"]) == (
+        "done",
+        ["web_0", "web_2"],
+        ["web_1"],
+    )
+    shown = flat(cli.out("report"))
+    assert "2 0 1 ada began to roll the task patch over 3 VMs: CHG1" in shown
+    assert "web_1: The task exited with status 3." in shown
+    assert cli.out("report", "--csv").count("\nturn,") == 3

@@ -279,3 +279,14 @@ def test_a_finished_roll_leaves_one_row_for_a_week_and_then_none():
     roll.step()
     with pytest.raises(IndexError):
         assert roll.view
+
+
+def test_the_leader_goes_last_even_if_leadership_moves_meanwhile():
+    roll = rolling(6, "max_unavailable = 2", zones=2)
+    roll.vms[0].sync(leader=True)
+    assert roll.start()[0].turns[-1].vm == "web_0"
+    roll.until(lambda: roll.ran)
+    roll.vms[0].sync(leader=False)
+    roll.vms[4].sync(leader=True)
+    roll.finish()
+    assert (roll.ran[0], roll.ran[-1]) == ("web_2", "web_4")

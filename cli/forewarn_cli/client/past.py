@@ -12,6 +12,7 @@ from forewarn_contract.interruptions.availability import stretches_of
 from forewarn_contract.interruptions.episodes import Episode, episodes_of
 from forewarn_contract.interruptions.past import MARGIN_S, Past
 from forewarn_contract.interruptions.period import Period
+from forewarn_contract.interruptions.rolls import rolls_in
 from forewarn_contract.policy.document import matches
 from forewarn_contract.records import Record, position
 from forewarn_contract.requests import MAX_PAGE_RECORDS
@@ -42,7 +43,8 @@ def read_past(client: ControlClient, wanted: Period, group: str | None) -> tuple
         raise UsageError(_no_such_group(client, group))
     deeds = [record for record in records if record.is_by_a_person]
     notes = [record for record in records if record.step == Step.NOTED]
-    return Past(period, found, stretches, deeds, notes), status.time
+    rolls = sorted(rolls_in(records, period), key=lambda each: each.time)
+    return Past(period, found, stretches, deeds, notes, rolls), status.time
 
 
 def _no_such_group(client: ControlClient, typed: str) -> str:

@@ -10,7 +10,8 @@ from forewarn_cli.report.tables import UNKNOWN
 from forewarn_cli.screens.exports import export_csv
 from forewarn_contract.interruptions.report import Report
 
-# `row` says which of the others a row has: `group`, `event` (one for each VM) or `stepped_in`.
+# `row` says which of the others a row has: `group`, `stepped_in`, `roll`, or one for each VM of an
+# `event` and for each `turn` in a roll.
 COLUMNS: Final = (
     *("row", "group", "time", "until", "interruptions", "drained", "drained_share"),
     *("vm_minutes_out", "lowest_availability", "lowest_at", "minutes_past_limit"),
@@ -56,6 +57,11 @@ def csv_rows(report: Report) -> Iterator[dict[str, object]]:
             "message": "\n".join(each["message"] for each in deeds),
         }
         yield from (event | vm | shared | {"notes": "\n".join(vm["notes"])} for vm in event["vms"])
+    for roll in document["rolls"]:
+        yield roll | {"row": "roll", "notes": "\n".join(roll["notes"])}
+        for outcome in ("done", "failed", "skipped"):
+            turn = {"row": "turn", "group": roll["group"], "time": roll["time"], "outcome": outcome}
+            yield from (turn | {"vm": vm} for vm in roll[outcome])
     yield from (deed | {"row": "stepped_in"} for deed in document["stepped_in"])
 
 

@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 
 from forewarn_cli.screens.words import in_natural_order, utc
 from forewarn_contract.interruptions.report import EventLine, Outcome, Report
+from forewarn_contract.interruptions.rolls import RollLine
 from forewarn_contract.interruptions.summary import GroupTally
 from forewarn_contract.wording import counted
 from forewarn_protocol.clock import format_duration
@@ -20,6 +21,16 @@ GROUP_HEADINGS: Final = (
     "Lowest availability",
 )
 EVENT_HEADINGS: Final = ("Seen", "Event", "Type", "Group", "Wait", "Drain", "Outcome", "VMs")
+ROLL_HEADINGS: Final = (
+    "Began",
+    "Group",
+    "Outcome",
+    "Took",
+    "Done",
+    "Failed",
+    "Skipped",
+    "Who and why",
+)
 
 
 class Row(NamedTuple):
@@ -79,9 +90,18 @@ def tables(report: Report) -> Iterator[Table]:
         for each in report.groups
     ]
     yield Table("Groups", GROUP_HEADINGS, groups, "History holds no group for this period.")
+    if report.rolls:
+        yield Table("Rolls", ROLL_HEADINGS, list(map(_roll_row, report.rolls)), "")
     yield Table("Events", EVENT_HEADINGS, list(map(_event_row, report.events)), "No event.")
     deeds = [Row((utc(each.time, WHEN), each.step, each.message)) for each in report.stepped_in]
     yield Table("Holds and other changes", ("Time", "Step", "Who and why"), deeds, "None.")
+
+
+def _roll_row(roll: RollLine) -> Row:
+    took = format_duration(round(roll.until - roll.time)) if roll.until else "-"
+    counts = (str(len(each)) for each in (roll.done, roll.failed, roll.skipped))
+    cells = (utc(roll.time, WHEN), roll.group, roll.outcome, took, *counts, roll.message)
+    return Row(cells, bool(roll.failed), roll.notes)
 
 
 def _event_row(event: EventLine) -> Row:

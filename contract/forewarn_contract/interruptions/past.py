@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Final
 
-from forewarn_contract.interruptions import episodes
+from forewarn_contract.interruptions import episodes, rolls
 from forewarn_contract.interruptions.availability import Stretches
 from forewarn_contract.interruptions.episodes import Episode
 from forewarn_contract.interruptions.period import Period
+from forewarn_contract.interruptions.rolls import RollLine
 from forewarn_contract.records import COUNT_LASTS_S, Record
 from forewarn_protocol.steps import Step
 
@@ -15,6 +16,9 @@ from forewarn_protocol.steps import Step
 MARGIN_S: Final = COUNT_LASTS_S
 STEPS: Final = (
     *episodes.STEPS,
+    *rolls.STEPS,
+    Step.OPERATOR_DRAIN,
+    Step.OPERATOR_UNDRAIN,
     Step.COUNTED,
     Step.NOTED,
     Step.CONSENTED,
@@ -33,3 +37,4 @@ class Past:
     deeds: Sequence[Record] = ()
     # The lines that hooks put in history.
     notes: Sequence[Record] = ()
+    rolls: Sequence[RollLine] = ()

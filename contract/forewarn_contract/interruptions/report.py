@@ -8,6 +8,7 @@ from enum import StrEnum
 from forewarn_contract.interruptions.episodes import OUT_OF_SERVICE, Episode, Fate, Part
 from forewarn_contract.interruptions.past import Past
 from forewarn_contract.interruptions.period import Period
+from forewarn_contract.interruptions.rolls import RollLine
 from forewarn_contract.interruptions.summary import (
     Bucket,
     GroupTally,
@@ -85,6 +86,7 @@ class Report:
     bucket_s: int
     buckets: tuple[Bucket, ...]
     events: tuple[EventLine, ...]
+    rolls: tuple[RollLine, ...]
     # What people did to no one event, such as holds.
     stepped_in: tuple[Deed, ...]
 
@@ -100,6 +102,7 @@ def report_of(past: Past, now: float) -> Report:
         bucket_s=bucket_length_s(period),
         buckets=tuple(buckets_of(past)),
         events=tuple(sorted(_events(past, now), key=lambda each: each.first_seen)),
+        rolls=tuple(past.rolls),
         stepped_in=_deeds(general),
     )
 

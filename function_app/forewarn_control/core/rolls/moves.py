@@ -69,7 +69,7 @@ def with_event_renewed(turn: Turn) -> Turn:
 
 def fail(draft: Draft, turn: Turn, verdict: Verdict, *, keep_out: bool) -> Turn:
     """`verdict` may end in lines of output, which only history keeps."""
-    record(draft, turn, Step.TURN_FAILED, verdict)
+    record(draft, turn, _step_for(turn, Step.TURN_FAILED), verdict)
     note = verdict.message.partition("\n")[0]
     if turn.event:
         note += f" See `forewarn explain {turn.event.key[:8]}`."
@@ -79,8 +79,12 @@ def fail(draft: Draft, turn: Turn, verdict: Verdict, *, keep_out: bool) -> Turn:
 
 
 def skip(draft: Draft, turn: Turn, message: str, actor: str = CONTROL_PLANE) -> Turn:
-    record(draft, turn, Step.TURN_SKIPPED, Verdict(Reason.SKIPPED, message), actor)
+    record(draft, turn, _step_for(turn, Step.TURN_SKIPPED), Verdict(Reason.SKIPPED, message), actor)
     return move(draft, replace(turn, kept_out=False), TurnState.SKIPPED, message)
+
+
+def _step_for(turn: Turn, in_a_roll: str) -> str:
+    return in_a_roll if turn.source == EventSource.ROLL else Step.GIVEN_BACK
 
 
 def tracked_for(draft: Draft, turn: Turn) -> TrackedEvent | None:
