@@ -32,6 +32,7 @@ def test_every_promise_holds_on_seeds_that_meet_every_fault():
 
     assert {*Fault, *INCIDENTS.split()} <= faults.keys()
     assert set(STEPS.split()) <= steps.keys()
+    assert {"braced", "brace_failed", "unbraced"} <= steps.keys()
     assert steps["alert_opened"] == steps["alert_resolved"] > 0
 
 

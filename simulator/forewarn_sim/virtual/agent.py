@@ -20,12 +20,16 @@ from forewarn_protocol.sync import (
 )
 from forewarn_sim.virtual.checker import Checker, Conduct, Promise
 from forewarn_sim.virtual.cloud import Cloud
+from forewarn_sim.virtual.cluster import Cluster
 from forewarn_sim.virtual.control import Control
 from forewarn_sim.virtual.faults import Dice, Fault
 from forewarn_sim.virtual.machine import Machine, Spec
 from forewarn_sim.virtual.timeline import short
 
 QUICK_HOOK_S: Final = 0.2
+BRACE_S: Final = 1
+# Longer than an agent takes to restart.
+SHUTDOWN_S: Final = 2
 IMDS_LATENCY_S: Final = 0.01
 # Every VM declares it.
 TASK: Final = "patch"
@@ -79,11 +83,19 @@ class Agent:
     _lifecycle: Lifecycle
 
     def __init__(
-        self, machine: Machine, cloud: Cloud, control: Control, dice: Dice, checker: Checker
+        self,
+        machine: Machine,
+        cloud: Cloud,
+        control: Control,
+        dice: Dice,
+        checker: Checker,
+        cluster: Cluster,
     ) -> None:
         self._machine, self._cloud, self._control = machine, cloud, control
         self._dice, self._checker, self._clock = dice, checker, machine.clock
-        spec = machine.spec
+        spec, self._cluster = machine.spec, cluster
+        if Hook.LEADER in spec.hooks:
+            cluster.members.append(machine)
         self.conduct = Conduct(
             name=machine.name,
             vm_id=spec.vm.vm_id,
@@ -144,10 +156,13 @@ class Agent:
         self.tell(told.Tick())
 
     def stopped(self) -> None:
+        if self.conduct.held_at is not None:
+            self._shut_down_soon()
         self.conduct.agent_stopped()
 
     def paused(self, paused: bool) -> None:
         self.conduct.awake_since = None if paused else self._clock.now
+        self._cluster.stalls += paused and self._machine is self._cluster.leader
         self._checker.stepped(self.conduct)
 
     def polled(self, document: dict[str, Any] | None) -> None:
@@ -155,6 +170,23 @@ class Agent:
             self.tell(told.PollFailed("IMDS answered 500"))
         else:
             self.tell(told.Polled(_parsed(document)), document)
+
+    def type_reboot(self) -> None:
+        """The OS waits for the agent's inhibitor, which dies with the agent."""
+        if not self.conduct.shutdown:
+            self._machine.note("is told to reboot")
+            self.conduct.shutdown = f"{self._machine.boots:02}-DOWN-{self.conduct.vm_id}".upper()
+            self.conduct.held_at = self._clock.now
+            self.tell(told.ShutdownHeld(self.conduct.shutdown))
+
+    def _shut_down_soon(self) -> None:
+        machine, boots = self._machine, self._machine.boots
+
+        def shut_down() -> None:
+            if machine.boots == boots:
+                machine.reboot(cleanly=True)
+
+        self._clock.after(SHUTDOWN_S, shut_down)
 
     def shutting_down(self) -> None:
         self.conduct.awake_since = None
@@ -220,6 +252,9 @@ class Agent:
                 self._run_task(action)
             case told.Reboot():
                 self._machine.after(1, partial(self._machine.reboot, cleanly=True))
+            case told.ReleaseShutdown():
+                self._checker.shutdown_released(self.conduct)
+                self._shut_down_soon()
             case told.Sync(request):
                 self._call(request)
             case told.SendApproval():
@@ -228,14 +263,16 @@ class Agent:
     def _run_hook(self, run: told.RunHook) -> None:
         machine, dice = self._machine, self._dice
         lengths = {Hook.DRAIN: machine.spec.drain_s, Hook.RECOVER: machine.spec.recover_s}
+        lengths |= dict.fromkeys((Hook.BRACE, Hook.UNBRACE), BRACE_S)
         hangs = dice.strikes(Fault.HOOK_HANGS)
         works = not (hangs or run.hook in machine.failing_hooks or dice.strikes(Fault.HOOK_FAILS))
         label = f"{run.hook} hook for {short(run.event_id)}"
 
         def finish() -> None:
-            ok = works and machine.workload.passes(run.hook)
+            ok = works and machine.workload.passes(run.hook) and self._in_cluster(run)
             if run.hook in lengths:
                 machine.note(f"{label} {'succeeds' if ok else 'times out' if hangs else 'fails'}")
+            if run.hook in (Hook.DRAIN, Hook.RECOVER):
                 machine.drained = run.hook == Hook.DRAIN and (ok or machine.drained)
             if ok:
                 machine.workload.hook_succeeded(run.hook)
@@ -248,6 +285,12 @@ class Agent:
             self.drains.append(run.environment)
         self._checker.hook_started(self.conduct, run.hook, run.event_id, run.event_type)
         machine.after(run.timeout_s if hangs else lengths.get(run.hook, QUICK_HOOK_S), finish)
+
+    def _in_cluster(self, run: told.RunHook) -> bool:
+        if run.hook in (Hook.DRAIN, Hook.BRACE):
+            bracing = run.hook == Hook.BRACE
+            return self._cluster.hand_over(self._machine, run.environment, bracing=bracing)
+        return run.hook != Hook.LEADER or self._machine is self._cluster.leader
 
     def _run_task(self, run: told.RunTask) -> None:
         """It takes no notice of being asked to stop."""

@@ -144,7 +144,10 @@ class Chaos:
         machine.crash_watcher(self._rng.choice([1, 1, 5, 200]))
 
     def unannounced_reboot(self, machine: Machine) -> None:
-        machine.reboot(cleanly=self._rng.random() < 0.5)
+        if self._rng.random() < 0.7:
+            self._world.agents[machine].type_reboot()
+        else:
+            machine.reboot()
 
     def unannounced_death(self, machine: Machine) -> None:
         machine.halt(self._rng.choice([Power.DELETED, Power.DEALLOCATED]))

@@ -24,6 +24,8 @@ _HOOK_SETS: Final = (
     (),
 )
 _HOOK_WEIGHTS: Final = (7, 2, 3, 2, 1, 1, 1)
+# One group in three has these too.
+_CLUSTER_HOOKS: Final = ("brace", "unbrace", "leader")
 # So that one name is the start of others.
 _INSTANCE_IDS: Final = (1, 10, 11, 0, *range(2, 10), *range(12, 100))
 
@@ -113,11 +115,12 @@ def _specs(rng: Random, vms: Sequence[Vm]) -> list[Spec]:
         return hooks, rng.choice([None, 10]), rng.choices([60, 120, 240, 900], [4, 10, 4, 1])[0]
 
     usual, specs = image(), []
+    cluster_hooks = _CLUSTER_HOOKS if UUID(vms[0].vm_id).int % 3 == 0 else ()
     for vm in vms:
         hooks, traffic_wait_s, drain_lead_s = image() if rng.random() < 0.1 else usual
         spec = Spec(
             vm,
-            hooks=hooks,
+            hooks=hooks + cluster_hooks,
             drain_lead_s=drain_lead_s,
             traffic_wait_s=traffic_wait_s,
             observe=rng.random() < 0.03,

@@ -6,6 +6,7 @@ from typing import Final
 from uuid import UUID
 
 from forewarn_agent.lifecycle import BeginMaintenance, EndMaintenance, Retire
+from forewarn_agent.lifecycle.shutdown import is_all_it_drained_for
 from forewarn_control.services import holds, operations, policies
 from forewarn_control.services.plane import ControlPlane
 from forewarn_sim.virtual.agent import Disk
@@ -79,9 +80,13 @@ class Operator:
     def clone(self, source: Machine, spec: Spec) -> Machine:
         """Boot a new VM from a copy of another's disk."""
         agents, disk = self._world.agents, self._world.agents[source].snapshot()
+        parked = source.workload.parked
+        if disk.saved and is_all_it_drained_for(disk.saved):
+            # That is how an image is captured, so its drain is taken to leave nothing behind.
+            disk, parked = disk._replace(flag_file=False), False
 
         def copy(machine: Machine) -> None:
-            machine.tag, machine.workload.parked = source.tag, source.workload.parked
+            machine.tag, machine.workload.parked = source.tag, parked
             agents[machine].restore(disk._replace(maintenance="", answer=None))
 
         return self._world.cloud.add(spec, copy)

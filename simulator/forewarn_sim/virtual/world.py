@@ -1,5 +1,6 @@
 """A fleet under Forewarn: Azure, agents, the control plane and the checker, on one clock."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
@@ -15,6 +16,7 @@ from forewarn_sim.virtual.agent import Agent
 from forewarn_sim.virtual.checker import Checker, Promise
 from forewarn_sim.virtual.clock import HOUR, MINUTE, Clock, Job
 from forewarn_sim.virtual.cloud import Arm, Case, Cloud
+from forewarn_sim.virtual.cluster import Cluster
 from forewarn_sim.virtual.control import Control, sweep_bugs_raised
 from forewarn_sim.virtual.faults import Dice, Fault
 from forewarn_sim.virtual.machine import Machine
@@ -45,6 +47,7 @@ class World:
         directory = Arm(self.cloud) if has_arm else LocalDirectory()
         self.control = Control(self.clock, self.dice, self.timeline, self.checker, directory)
         self.agents: dict[Machine, Agent] = {}
+        self.clusters: defaultdict[str, Cluster] = defaultdict(Cluster)
         self._unfinished = 0
         self.control.run(partial(apply_policy, text=policy, base_version=None, actor="pipeline"))
         self._without_faults_for(1)
@@ -82,8 +85,10 @@ class World:
         self.checker.finished([asdict(record) for record in self.control.history()])
 
     def _new_agent(self, machine: Machine) -> Agent:
-        self.agents[machine] = Agent(machine, self.cloud, self.control, self.dice, self.checker)
-        return self.agents[machine]
+        cluster = self.clusters[machine.spec.group]
+        agent = Agent(machine, self.cloud, self.control, self.dice, self.checker, cluster)
+        self.agents[machine] = agent
+        return agent
 
     def _without_faults_for(self, duration_s: float) -> None:
         rates, self.dice.rates = self.dice.rates, {}
@@ -92,6 +97,7 @@ class World:
 
     def _is_busy(self) -> bool:
         waking = any(each.exists and not each.is_awake for each in self.cloud.machines)
+        waking |= any(each.conduct.shutdown and vm.exists for vm, each in self.agents.items())
         return bool(self._unfinished or self.cloud.open_cases() or self.control.is_down() or waking)
 
     def _restart_the_stranded(self) -> None:

@@ -92,6 +92,16 @@ class Conduct:
     recovered: bool = False
     hook_ended_at: float = 0
 
+    # The Freezes that `brace` has been run for; whether it or `unbrace` runs, and when one ended.
+    braced_for: set[str] = field(default_factory=set)
+    moving: bool = False
+    moved_at: float = 0
+    # `brace` has run on this disk, and `unbrace` has not succeeded since.
+    braced: bool = False
+    # The id of the shutdown that is under way, and since when the OS has been waiting.
+    shutdown: str = ""
+    held_at: float | None = None
+
     # The id of its request for own maintenance, and whether `maintenance begin` has returned.
     maintenance: str = ""
     patching: bool = False
@@ -189,7 +199,7 @@ class Conduct:
 
     def booted(self, now: float) -> None:
         self.polled_since_boot = self.clock_checked = False
-        self.booted_at = now
+        self.booted_at, self.shutdown = now, ""
         self.drained.clear()
         self.expected_ends.clear()
         self.passed.clear()
@@ -201,7 +211,7 @@ class Conduct:
         self.disk_is_new, self.report, self.knows_feed = True, None, False
         self.blurred.update(self.shown_at, self.ever_drained)
         self.blurred.update(step.event_id for step in self.journal if step.event_id)
-        self.out, self.recovered, self.patching = out, False, False
+        self.out, self.recovered, self.patching, self.braced = out, False, False, False
         self.maintenance_ended(now)
 
     def agent_stopped(self) -> None:
@@ -209,6 +219,7 @@ class Conduct:
             self.drained.clear()
         self.awake_since, self.waits_until, self.recovering = None, None, False
         self.draining.clear()
+        self.moving, self.held_at = False, None
         self.run_epoch, self.runs_task = None, False
 
     def polled(self, document: dict[str, Any], now: float) -> None:
@@ -301,6 +312,11 @@ class Conduct:
             self.recovering, self.recovered = True, False
             self.drained.clear()
             self.drain_failed_at.clear()
+        elif hook in ("brace", "unbrace"):
+            self.moving = True
+            if hook == "brace":
+                self.braced = True
+                self.braced_for.add(event_id)
 
     def hook_ended(self, hook: str, event_id: str, now: float, *, ok: bool) -> None:
         if hook in ("health", "ready", "recover") and ok:
@@ -317,6 +333,9 @@ class Conduct:
         elif hook == "recover":
             self.recovering, self.recovered, self.hook_ended_at = False, ok, now
             self.drained.clear()
+        elif hook in ("brace", "unbrace"):
+            self.moving, self.moved_at = False, now
+            self.braced &= not (ok and hook == "unbrace")
 
     def traffic_set(self, *, out: bool) -> None:
         self.out, self.recovered, self.disk_is_new = out, False, False

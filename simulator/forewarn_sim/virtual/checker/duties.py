@@ -54,14 +54,14 @@ def to_drain(vm: Conduct) -> Iterator[Duty]:
 
 
 def to_recover(vm: Conduct) -> Iterator[Duty]:
-    busy = vm.own or vm.own_work or vm.draining or vm.recovering
+    busy = vm.own or vm.own_work or vm.draining or vm.recovering or vm.moving or vm.shutdown
     # Once `recover` has run, it is for the `health` hook to return the traffic.
     warming = "health" in vm.hooks and (vm.recovered or "recover" not in vm.hooks)
     if vm.awake_since is None or not vm.out or not vm.polled_since_boot or busy or warming:
         return
     if vm.drain_is_one_way and vm.drain_ran_at >= vm.booted_at:
         return
-    free_at = max(vm.awake_since + FIRST_POLL_S, vm.hook_ended_at, vm.needed_until)
+    free_at = max(vm.awake_since + FIRST_POLL_S, vm.hook_ended_at, vm.moved_at, vm.needed_until)
     text = f"{vm.name} is still drained, though no event needs it to be"
     yield Duty(free_at + LONGEST_RECOVER_BACKOFF_S, text)
 
@@ -76,6 +76,8 @@ def unchecked(vm: Conduct, picture: Picture) -> Iterator[str]:
 def reasons_to_stay_drained(vm: Conduct, ledger: Ledger, now: float) -> Iterator[str]:
     if vm.draining:
         yield "a drain is still running"
+    if vm.shutdown:
+        yield "its OS is shutting down"
     if vm.patching or vm.runs_task:
         yield "its own maintenance has not ended"
     for event in vm.own.values() if vm.knows_feed else ():

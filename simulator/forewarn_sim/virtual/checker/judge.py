@@ -7,7 +7,7 @@ from functools import partial
 from typing import Final
 
 from forewarn_protocol.sync import JournalEntry, SyncAnswer, SyncRequest
-from forewarn_sim.virtual.checker import budget, duties, record, warning
+from forewarn_sim.virtual.checker import bracing, budget, duties, record, warning
 from forewarn_sim.virtual.checker.commits import SWEEP_S, Commits, limits_in
 from forewarn_sim.virtual.checker.condition import Leave
 from forewarn_sim.virtual.checker.conduct import Conduct
@@ -64,10 +64,15 @@ class Checker(Docket):
     # What VMs do.
 
     def stepped(self, vm: Conduct) -> None:
-        if not vm.own and not vm.out:
+        if not vm.own and not vm.out and not vm.shutdown:
             return
         now = self.clock.now
-        owed = ((Promise.DEADLINE, duties.to_drain(vm)), (Promise.RECOVERY, duties.to_recover(vm)))
+        owed = (
+            (Promise.DEADLINE, duties.to_drain(vm)),
+            (Promise.DEADLINE, bracing.to_brace(vm)),
+            (Promise.DEADLINE, bracing.to_let_go(vm)),
+            (Promise.RECOVERY, duties.to_recover(vm)),
+        )
         for promise, outstanding in owed:
             for duty in outstanding:
                 at = duty.by + INSTANT_S
@@ -96,15 +101,26 @@ class Checker(Docket):
         vm.traffic_set(out=out)
 
     def hook_started(self, vm: Conduct, hook: str, event_id: str, kind: str) -> None:
-        if hook == "drain" and event_id not in (*vm.own, *vm.own_work):
+        if hook == "drain" and event_id not in (*vm.own, *vm.own_work, vm.shutdown):
             finding = f"{vm.name} ran its drain for {short(event_id)}, which does not name it"
             self.broken(Promise.BYSTANDER, vm.group, [finding])
+        if hook == "brace":
+            findings = bracing.against_bracing(vm, event_id, self.clock.now)
+            self.broken(Promise.BYSTANDER, vm.group, findings, f"{vm.name} braced, though ")
+        if hook == "unbrace":
+            findings = bracing.against_unbracing(vm, self.clock.now)
+            self.broken(Promise.RECOVERY, vm.group, findings, f"{vm.name} unbraced, though ")
         if hook == "recover":
             self._judge_recovering(vm)
         if hook == "drain" and not vm.runs_drain_for(event_id, kind):
             finding = f"{vm.name} stopped its service for a Freeze, and nothing will start it"
             self.broken(Promise.RECOVERY, vm.group, [finding])
         vm.hook_started(hook, event_id, kind, self.clock.now)
+
+    def shutdown_released(self, vm: Conduct) -> None:
+        findings = bracing.against_shutting_down(vm, self.clock.now)
+        self.broken(Promise.DEADLINE, vm.group, findings, f"{vm.name} let its OS go, though ")
+        vm.held_at = None
 
     def reported(self, vm: Conduct, request: SyncRequest) -> None:
         vm.called(request, self.clock.now)
@@ -209,6 +225,8 @@ class Checker(Docket):
                     yield vm.group, f"{vm.name} is gone, and still a member"
             elif vm.condition.trouble:
                 yield vm.group, f"{vm.name} is still {vm.condition.trouble}"
+            elif vm.braced and "unbrace" in vm.hooks:
+                yield vm.group, f"{vm.name} is still braced"
             elif vm.unacknowledged:
                 yield vm.group, f"{vm.name} has not uploaded its journal"
         for rows in self.ledger.partitions.values():
@@ -224,6 +242,8 @@ class Checker(Docket):
         left = f"{vm.name} left the traffic"
         if vm.disk_is_new and vm.may_have_lost_a_drain:
             # It has lost its state, and may have been drained. A needless `recover` is allowed.
+            return
+        if vm.shutdown and not vm.observe:
             return
         if not vm.own and not vm.own_work:
             self.broken(Promise.BYSTANDER, vm.group, [f"{left}, and no event names it"])
