@@ -18,6 +18,7 @@ FINDINGS = [
     r"ok Leader web_5 braced [\d.]+s ahead",
     r"ok Spot eviction batch_0 had drained",
     r"ok Scale-in web_5 drained",
+    r"ok Bad patch it reached only web_0",
     r"ok Recovery 5 VMs came back",
     r"(\d) of \1 interruptions found the VM drained",
 ]

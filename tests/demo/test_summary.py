@@ -22,6 +22,8 @@ STEPS = {
     ("Freeze", "web_5"): {"seen": 0, "ridden_out": 0, "braced": 1, "started": 2, "gone": 5},
     ("Preempt", "batch_0"): {"seen": 0, "drain_started": 0, "drained": 1},
     ("Terminate", "web_5"): {"seen": 0, "drain_started": 1, "drained": 2, "approved": 3},
+    ("Maintenance", "web_0"): {"drain_started": 1, "task_failed": 2, "turn_failed": 3},
+    ("Maintenance", "web_1"): {"drain_started": None},
 }
 
 
@@ -43,6 +45,12 @@ def summary_of(steps):
         for vm in event.resources
         for step, time in steps[event.type, vm].items()
         if time is not None
+    ]
+    records += [
+        replace(blank, time=time, step=step, vm=vm, event_id=vm, event_type=kind)
+        for (kind, vm), trail in steps.items()
+        for step, time in trail.items()
+        if kind == "Maintenance" and time is not None
     ]
     output = io.StringIO()
     happened = summarise(Console(file=output), played, records, may_differ=False)
@@ -67,6 +75,7 @@ def test_the_figures_come_from_the_records():
         (("Freeze", "web_5"), {"braced": 3}, "Leader"),
         (("Preempt", "batch_0"), {"drained": None}, "Spot eviction"),
         (("Terminate", "web_5"), {"approved": None}, "Scale-in"),
+        (("Maintenance", "web_1"), {"drain_started": 4}, "Bad patch"),
         (("Reboot", "web_0"), {"recovered": None}, "Recovery"),
     ],
 )

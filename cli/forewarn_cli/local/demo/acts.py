@@ -27,6 +27,8 @@ class Act:
     finding: Callable[[list[Trail]], str | None]
     # It is left out unless its VMs have a `brace` hook.
     needs_brace: bool = False
+    # A roll takes the place of cues. It is left out on a user's own policy or hooks.
+    is_roll: bool = False
 
 
 def _barrier(trails: list[Trail]) -> str | None:
@@ -81,6 +83,13 @@ def _scale_in(trails: list[Trail]) -> str | None:
     return f"{trail.vm} drained, and was let go {span(approval.not_before - approval.time)} early"
 
 
+def _bad_patch(trails: list[Trail]) -> str | None:
+    drained = [each for each in trails if each.has(Step.DRAIN_STARTED)]
+    if len(drained) != 1 or not drained[0].has(Step.TASK_FAILED, Step.TURN_FAILED):
+        return None
+    return f"it reached only {drained[0].vm}, which stays out of service"
+
+
 ACTS: Final = (
     Act(
         "Shared Reboot",
@@ -122,5 +131,12 @@ ACTS: Final = (
         "The VM is drained and then let go, without waiting out its notice.",
         (Cue(EventType.TERMINATE, ("web_5",), {"source": EventSource.USER}),),
         _scale_in,
+    ),
+    Act(
+        "Bad patch",
+        "`forewarn roll` patches one VM first. That fails, so it goes no further.",
+        (),
+        _bad_patch,
+        is_roll=True,
     ),
 )

@@ -10,9 +10,11 @@ from rich.text import Text
 
 from forewarn_cli.local.demo.trails import Trail, notice, span
 from forewarn_cli.output import one_line, styled
+from forewarn_contract.alerts import AlertKind
 from forewarn_contract.reasons import Reason
 from forewarn_contract.records import Record
 from forewarn_protocol.clock import iso_time
+from forewarn_protocol.events import EventType
 from forewarn_protocol.steps import AgentReason, Step
 from forewarn_sim.fleet import ControlProcess
 
@@ -47,6 +49,9 @@ _TOLD: Final = {
     Step.ALERT_RESOLVED: ("alert", "green"),
     Step.CONSENTED: ("consented", "cyan"),
     Step.HELD: ("held", "magenta"),
+    Step.ROLL_STARTED: ("roll", "bold"),
+    Step.TASK_STARTED: ("patching", "blue"),
+    Step.TASK_FAILED: ("failed", "bold red"),
     Step.RELEASED: ("released", "cyan"),
 }
 _RETRIED: Final = (
@@ -71,6 +76,9 @@ _SHORT_FORMS: Final = {
     (Step.STARTED, AgentReason.HIT_DRAINED): "the {type} hits a drained VM",
     (Step.STARTED, AgentReason.HIT_UNDRAINED): "the {type} hits a VM that has NOT drained",
     (Step.STARTED, "ridden_out"): "the VM pauses, still in service",
+    (Step.ROLL_STARTED, Reason.BY_OPERATOR): "each VM is to run its own task `patch`",
+    (Step.TASK_STARTED, "ordered"): "the first VM goes alone",
+    (Step.ALERT_OPENED, AlertKind.ROLL_HALTED): "the roll has halted",
     (Step.CLOSED, Reason.ENDED): "the VM has gone, and left its group",
 }
 
@@ -127,6 +135,10 @@ class Narrator:
         if record.step in (Step.DRAINED, Step.RECOVERED) and trail.has(Step.DRAIN_STARTED):
             took = span(record.time - trail.time(Step.DRAIN_STARTED))
             return f"in {took}" if record.step == Step.DRAINED else f"back in service after {took}"
+        if record.step == Step.SEEN and record.event_type == EventType.MAINTENANCE:
+            return "its turn for own maintenance"
+        if record.step == Step.TASK_FAILED:
+            return one_line(record.message.splitlines()[-1])
         if short := _SHORT_FORMS.get((record.step, record.reason)):
             return short.format(type=record.event_type)
         return one_line(record.message)

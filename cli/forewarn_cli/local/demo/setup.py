@@ -24,6 +24,7 @@ DRAIN_S: Final = 0.7
 SLOW_DRAIN_S: Final = 3
 RECOVER_S: Final = 0.3
 LEADER: Final = "web_5"
+TASK: Final = "patch"
 # They share a file that names the leader. Until there is one, it is `LEADER`.
 _CLUSTER: Final = ("web_3", "web_4", LEADER)
 _LEADS: Final = f'[ "$(cat "$0" 2>/dev/null || echo {LEADER})" = "$FOREWARN_VM_NAME" ]'
@@ -37,7 +38,7 @@ exit 1"""
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
-    policy: str = '[[groups]]\nmatch = "shop/web"\nmax_unavailable = 2\n'
+    policy: str = '[[groups]]\nmatch = "shop/web"\nmax_unavailable = 2\nheartbeat_s = 3\n'
     # None: the demo's own, which take time and move a leader.
     hooks: Mapping[str, Command] | None = None
     drain_lead_s: float = 120
@@ -54,6 +55,10 @@ class Setup:
             return vm_name in _CLUSTER and shutil.which("sh") is not None
         return "brace" in self.hooks
 
+    @property
+    def rolls(self) -> bool:
+        return not self.files
+
     def agent_config(self, vm_name: str, flag_file: Path) -> dict[str, Any]:
         drain_s = SLOW_DRAIN_S if vm_name == SLOW_VM else DRAIN_S
         own_hooks = {"drain": _sleep(drain_s), "recover": _sleep(RECOVER_S)}
@@ -65,6 +70,7 @@ class Setup:
             "drain_lead_s": self.drain_lead_s,
             "hook_timeout_s": self.hook_timeout_s,
             "hooks": own_hooks if self.hooks is None else self.hooks,
+            "tasks": {TASK: {"run": _bad_patch()}} if self.rolls else None,
             "traffic": None if self.traffic_wait_s is None else traffic,
         }
 
@@ -114,6 +120,13 @@ def _with_hooks(setup: Setup, file: Path) -> Setup:
         hook_timeout_s=config.timings.hook_timeout_s,
         traffic_wait_s=config.traffic.wait_s if config.traffic else None,
     )
+
+
+def _bad_patch() -> list[str]:
+    complaint = "E: libssl3 is broken"
+    if shutil.which("sh"):
+        return ["sh", "-c", f"echo {complaint}; exit 1"]
+    return [sys.executable, "-c", f"raise SystemExit({complaint!r})"]
 
 
 def _sleep(seconds: float) -> list[str]:

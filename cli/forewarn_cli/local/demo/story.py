@@ -17,6 +17,7 @@ from forewarn_cli.local.demo.setup import LEADER
 from forewarn_cli.local.demo.trails import Trail, trails_of
 from forewarn_cli.local.demo.world import World
 from forewarn_cli.output import styled
+from forewarn_contract.alerts import AlertKind
 from forewarn_protocol.events import EventType
 from forewarn_protocol.steps import Step
 from forewarn_sim.azure.feed import DOCUMENTED_NOTICE_S, FeedEvent
@@ -44,7 +45,12 @@ class Story:
         self._narrator = narrator
         self._console = console
         self._footer = Live(console=console, transient=True, auto_refresh=False)
-        self._acts = [act for act in ACTS if not act.needs_brace or world.setup.braces(LEADER)]
+        self._acts = [
+            act
+            for act in ACTS
+            if (world.setup.braces(LEADER) or not act.needs_brace)
+            and (world.setup.rolls or not act.is_roll)
+        ]
         self._is_users = bool(world.setup.files)
         self._drain_patience_s: float = PATIENCE_S
         self._service_patience_s: float = PATIENCE_S
@@ -81,9 +87,19 @@ class Story:
         self._update_footer()
         if self._console.is_terminal:
             time.sleep(HEADING_READ_S)
+        if act.is_roll:
+            self._world.start_roll()
+            self._wait(self._has_roll_halted, PATIENCE_S)
+            self._narrator.follow(hold_back_s=0)
+            return []
         events = [self._announce(cue) for cue in act.cues]
         self._see_through(events)
         return events
+
+    def _has_roll_halted(self) -> bool:
+        self._narrator.follow()
+        self._update_footer()
+        return any(each.reason == AlertKind.ROLL_HALTED for each in self._narrator.records)
 
     def _update_footer(self) -> None:
         if self._footer.is_started:

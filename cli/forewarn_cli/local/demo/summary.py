@@ -8,7 +8,7 @@ from rich.text import Text
 
 from forewarn_cli.local.demo.acts import Act
 from forewarn_cli.local.demo.narrator import hanging
-from forewarn_cli.local.demo.trails import Trail, span, trails_of
+from forewarn_cli.local.demo.trails import Trail, span, trails_of, turns_in
 from forewarn_cli.output import styled
 from forewarn_contract.interruptions.episodes import episodes_of
 from forewarn_contract.interruptions.period import Period
@@ -29,7 +29,7 @@ def summarise(
     """Returns whether the whole story happened."""
     rows = []
     for act, events in played:
-        trails = trails_of(events, records)
+        trails = turns_in(records) if act.is_roll else trails_of(events, records)
         rows.append((act.name, act.finding(trails), _instead(trails)))
     survivors = [event for _, events in played for event in events if not event.ends_vm]
     rows.append(("Recovery", *_recovery(trails_of(survivors, records))))
@@ -53,7 +53,7 @@ def summarise(
 
 def _instead(trails: list[Trail]) -> str:
     """The record that best explains why an act went another way."""
-    if all(
+    if trails and all(
         each.has(Step.APPROVED, Step.RECOVERED) and not each.has(Step.WAITING) for each in trails
     ):
         return "drained for and approved, with no wait"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from forewarn_contract.records import Record
 from forewarn_protocol.clock import format_duration
+from forewarn_protocol.events import EventType
 from forewarn_sim.azure.feed import FeedEvent
 
 
@@ -34,6 +35,11 @@ class Trail:
 
 def trails_of(events: Iterable[FeedEvent], records: list[Record]) -> list[Trail]:
     return [Trail.of(event.id, vm, records) for event in events for vm in event.resources]
+
+
+def turns_in(records: list[Record]) -> list[Trail]:
+    turns = {(r.event_id, r.vm) for r in records if r.event_type == EventType.MAINTENANCE}
+    return [Trail.of(event_id, vm, records) for event_id, vm in sorted(turns)]
 
 
 def span(seconds: float) -> str:

@@ -4,9 +4,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final
+from uuid import uuid4
 
+from forewarn_cli.client.control import ControlClient
 from forewarn_cli.failures import Failure
-from forewarn_cli.local.demo.setup import Setup
+from forewarn_cli.local.demo.setup import TASK, Setup
 from forewarn_protocol.events import EventType
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.azure.feed import FeedError, FeedEvent
@@ -83,6 +85,10 @@ class World:
             started_for_s=STRIKE_DELAY_S + down_s + LINGER_S,
             **details,
         )
+
+    def start_roll(self) -> None:
+        request = {"id": str(uuid4()), "group": GROUPS[0], "task": TASK, "reason": "Monthly patch"}
+        ControlClient(self.control.url, None).post("rolls/start", request)
 
     def is_before_last_moment(self, event: FeedEvent) -> bool:
         return time.time() < event.not_before - self.setup.drain_lead_s
