@@ -192,7 +192,7 @@ def test_a_server_that_is_not_there_is_named():
     ("answer", "words", "said"),
     [
         (None, ["status"], "did not finish its answer. Try again."),
-        (None, HOLD, "may have acted"),
+        (None, ["forget", "web_0"], "may have acted"),
         (Response(502, b"<html>"), ["status"], "HTTP 502. Try again"),
         (Response(200, b"<html>"), ["status", "--json"], "not as Forewarn does"),
         (Response.json({"a": 1}), ["status"], "cannot read the answer"),

@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import requests
 
+from forewarn_control.services.holds import place_hold
 from tests.rigs.http.cli import flat
 from tests.rigs.plane.stories import announce
 
@@ -54,6 +55,31 @@ def test_a_hold_that_matches_nothing_stops_a_pipeline(cli, world, output):
     error = cli.error("hold", "web", "--for", "2h", "--reason", "Release", *output)
     assert "No group matches web, so nothing is held. A group is named" in error
     assert cli.out("release", "web").startswith("Released web")
+
+
+@pytest.mark.parametrize(
+    ("words", "verb"),
+    [
+        (["hold", "prod/web", "--for", "1h", "--reason", "Mine"], "replaces"),
+        (["release", "*"], "lifts"),
+    ],
+)
+def test_anothers_hold_is_named_first_and_a_person_is_asked(cli, world, monkeypatch, words, verb):
+    world.scale_set(1)
+    place_hold(world.plane, "prod/web", 3 * 86400, "Sale", "colleague")
+    with monkeypatch.context() as terminal:
+        terminal.setattr("forewarn_cli.commands.overrides._can_ask", lambda: True)
+        assert "Nothing was changed" in cli(*words, code=1).stderr
+    assert [hold.actor for hold in world.status().holds] == ["colleague"]
+    assert f"This {verb} the hold on prod/web, by colleague until " in cli(*words).stderr
+    assert "colleague" not in [hold.actor for hold in world.status().holds]
+
+
+def test_a_narrow_glob_does_not_lift_a_wider_one(cli, world):
+    for match in ("shop/*", "shop/?"):
+        place_hold(world.plane, match, 3600, "Sale", "colleague")
+    assert "Still on: the hold on shop/*" in cli.out("release", "shop/?")
+    assert [hold.match for hold in world.status().holds] == ["shop/*"]
 
 
 def test_release_tells_of_a_wider_hold_that_stays(cli, world):

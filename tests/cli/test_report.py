@@ -105,6 +105,19 @@ def test_a_slow_call_and_a_scale_in_cost_no_availability(cli, world):
     assert service(cli, world.now - 10)[0] == (2, 2)
 
 
+def test_a_routine_reboot_takes_out_one_vm_though_the_roll_call_is_answered_slowly(cli, world):
+    for vm in world.scale_set(4):
+        reboot(vm)
+    assert service(cli) == ((3, 4), 0, 0)
+
+
+def test_a_lost_step_is_not_dated_from_where_the_reading_began(cli, world):
+    vm, _ = world.scale_set(2)
+    vm.note(announce(world, "Reboot", vm), "drain_failed")
+    world.wait(60)
+    assert cli.json("report", *MARCH)["total"]["vm_minutes_out"] == about(1)
+
+
 def test_a_vm_that_has_been_out_for_weeks_still_counts(cli, world, monkeypatch):
     monkeypatch.setattr("forewarn_control.services.sweep.UNNOTICED_SWEEPS", 10_000)
     sick, well = world.scale_set(2)

@@ -85,7 +85,7 @@ def test_approval_is_consent_unless_force_is_ticked(page, dashboard, plane, worl
     visit(page, dashboard, "event", id=lone_event.id)
     button(page, "Approve the Reboot of db").click()
     dialog.get_by_label("Force").check()
-    button(dialog, "Approve").click()
+    button(dialog, "Force").click()
     expect(page.locator("h1 .badge")).to_have_text("Approved")
     assert world.history(step="approved")[0].reason == "forced_by_operator"
 

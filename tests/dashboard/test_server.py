@@ -16,8 +16,9 @@ from forewarn_cli.dashboard.server import Dashboard
 from forewarn_cli.failures import Failure
 from forewarn_control.services.holds import place_hold
 from forewarn_protocol.clock import iso_time
-from tests.rigs.http.api import TOKEN, Api
-from tests.rigs.plane.stories import announce, drain, reboot
+from tests.rigs.http.api import TOKEN, Api, Served
+from tests.rigs.plane.stories import announce, drain, reboot, strike_and_recover
+from tests.rigs.plane.world import NOON, World
 from tests.rigs.processes.waiting import eventually
 
 HOLD = {"group": "prod/web", "for_s": 60, "reason": "Sale"}
@@ -190,3 +191,53 @@ def test_the_command_fails_at_once_when_the_control_plane_is_down(plane):
     )
     assert (ran.returncode, ran.stdout) == (1, "")
     assert "HTTP 503" in ran.stderr
+
+
+@pytest.mark.parametrize("looked_up", [25, 0], ids=["by event", "by the week"])
+@pytest.mark.parametrize("window", [None, 900, 86400])
+def test_an_event_that_waited_long_has_its_true_notice(api, world, monkeypatch, window, looked_up):
+    monkeypatch.setattr(past, "MAX_EVENTS_LOOKED_UP", looked_up)
+    finished, cancelled, _ = world.scale_set(3)
+    announced = world.now
+    events = [announce(world, "Reboot", vm, due_in=86400, noted=True) for vm in world.vms[:2]]
+    world.now += 10 * 3600
+    cancelled.note(events[1], "gone", "cancelled")
+    cancelled.recover()
+    drain(finished, events[0])
+    strike_and_recover(finished, events[0])
+    lanes = api.get("/api/timeline", params={"group": "prod/web", "past_s": window}).json()["lanes"]
+    for lane in lanes[:2]:
+        first = lane["rows"][0][0]["spans"][0]
+        assert (first["part"], first["start"][:18]) == ("notice", iso_time(announced)[:18])
+
+
+def test_history_pages_and_the_summary_are_the_same_on_either_store(store, monkeypatch):
+    monkeypatch.setattr(records, "RECORDS_PER_PAGE", 4)
+    monkeypatch.setattr(past, "MAX_PAGE_RECORDS", 5)
+    # Across midnight, since each day has its own partition.
+    world = World("[defaults]\nmax_unavailable = 1\n", store, now=NOON + 12 * 3600 - 100)
+    first, second = world.scale_set(2)
+    reboot(first)
+    second.sync(healthy=False)
+    drain(first, announce(world, "Preempt", first, noted=True), takes_s=60)
+    with Served(world.plane) as plane, Dashboard(plane.client()) as page, api_of(page.url) as api:
+        found, query = [], {**last(world, 86400), "before": None}
+        while not found or query["before"]:
+            answer = api.get("/api/history", params=query).json()
+            found += (record["id"] for record in answer["records"])
+            query["before"] = answer["older"]
+        summary = api.get("/api/summary", params=last(world, 86400)).json()
+    assert len(found) > 2 * records.RECORDS_PER_PAGE
+    assert found == [record.id for record in reversed(world.history())]
+    service = summary["total"]["service"]
+    assert (summary["total"]["drained"], summary["vms_still_out"]) == (1, 1)
+    assert (service["lowest"]["available"], service["lowest"]["members"]) == (0, 2)
+    assert service["minutes_past_limit"] == pytest.approx(1, abs=0.1)
+
+
+def test_a_past_period_does_not_call_a_vm_still_out_once_it_is_back(api, world):
+    began = world.now
+    reboot(world.scale_set(2)[0])
+    period = {"since": iso_time(began), "until": iso_time(began + 60)}
+    summary = api.get("/api/summary", params=period).json()
+    assert (round(summary["total"]["vm_minutes_out"]), summary["vms_still_out"]) == (1, 0)

@@ -61,3 +61,18 @@ def test_a_fitted_window_shows_the_latest_burst_and_a_chosen_one_ends_now():
 def test_a_near_deadline_is_in_view_and_a_distant_one_does_not_crush_the_present():
     near, far = (laid_out(script(f"{NOW - 300} seen", not_before=NOW + s)) for s in (600, 86400))
     assert NOW < far.end < NOW + 60 < NOW + 600 < near.end
+
+
+def rebooted(notice, ago, **about):
+    at = NOW - ago
+    steps = f"{notice} seen, {at} drain_started, {at + 60} started:hit_drained, {at + 120} gone"
+    return script(f"{steps}, {at + 180} recovered", **about)
+
+
+def test_after_a_wave_each_page_is_fitted_to_its_own_turns_and_not_to_the_wait():
+    turns = [rebooted(0, 180 * (100 - n), vm=f"web_{n}", event=f"E{n}") for n in range(100)]
+    for page, last in ((0, 99), (2, 49)):
+        timeline = laid_out(*turns, size=100, page=page)
+        assert names(timeline)[-1] == f"web_{last}"
+        assert 180 / (timeline.end - timeline.start) > 0.025
+        assert all(lane.rows for lane in timeline.lanes)

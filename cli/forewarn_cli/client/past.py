@@ -82,7 +82,9 @@ def _episodes(
         earlier = records_between(client, Period(0, window.start), filters)
         records |= {position(each): each for each in earlier if each.event_id == event_id}
     open_events = {event.id for each in status.groups for event in each.events}
-    return episodes_of((records[each] for each in sorted(records)), window.start, open_events)
+    # Once every beginning has been read, a step that is missing was lost, and has no known time.
+    read_from = window.start if len(begun) > MAX_EVENTS_LOOKED_UP else math.inf
+    return episodes_of((records[each] for each in sorted(records)), read_from, open_events)
 
 
 def _begun_earlier(records: Sequence[Record]) -> set[str]:

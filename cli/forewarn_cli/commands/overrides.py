@@ -1,17 +1,25 @@
 """`forewarn hold`, `release`, `approve` and `forget`."""
 
+import sys
 import time
-from typing import Annotated
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from forewarn_cli.estate.asking import ask
 from forewarn_cli.failures import Failure, UsageError
 from forewarn_cli.options import AsJson, Audience, Url
-from forewarn_cli.output import one_line, print_json, stdout
+from forewarn_cli.output import one_line, print_json, stderr, stdout
 from forewarn_cli.screens.screen import Screen
 from forewarn_cli.times import read_duration, read_end
 from forewarn_protocol.clock import iso_time
 from forewarn_protocol.limits import MAX_HOLD_DAYS
+
+if TYPE_CHECKING:
+    from forewarn_cli.client.control import ControlClient
+    from forewarn_contract.answers import HoldView
+    from forewarn_contract.holds import HoldsTouched
 
 Groups = Annotated[
     str, typer.Argument(metavar="GROUP", help="A group's name, or a glob in quotes.")
@@ -23,6 +31,7 @@ GroupOfVm = Annotated[
     ),
 ]
 Why = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for history.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask about another's hold.")]
 
 
 def hold(
@@ -39,6 +48,7 @@ def hold(
     strict: Annotated[
         bool, typer.Option("--strict", help="Never give way, though a limit will break.")
     ] = False,
+    yes: Yes = False,
     as_json: AsJson = False,
     url: Url = None,
     audience: Audience = None,
@@ -72,7 +82,9 @@ def hold(
     if not reason.strip():
         raise UsageError("--reason is empty. Say why, for whoever finds the hold.")
     request = {"group": group, **end, "reason": reason.strip(), "strict": strict}
-    document = ControlClient(url, audience).post("hold", request)
+    client = ControlClient(url, audience)
+    _say_first(client, "replaces", _touched(client, group).replaced, yes=yes)
+    document = client.post("hold", request)
     placed = parsed(HoldPlaced, document)
     if not placed.groups:
         # `forewarn hold web && deploy` must not go on as if prod/web were held.
@@ -91,6 +103,7 @@ def hold(
 def release(
     group: Groups,
     reason: Why = "",
+    yes: Yes = False,
     as_json: AsJson = False,
     url: Url = None,
     audience: Audience = None,
@@ -102,18 +115,53 @@ def release(
       forewarn release '*'
     """
     from forewarn_cli.client.control import ControlClient, parsed
-    from forewarn_contract.answers import HoldView, Status
+    from forewarn_contract.answers import HoldView
 
     client = ControlClient(url, audience)
+    touched = _touched(client, group)
+    _say_first(client, "lifts", touched.lifted, yes=yes)
     document = client.post("release", {"group": group, "reason": reason})
     if as_json:
         print_json(document)
         return
     for each in parsed(list[HoldView], document):
         _say(f"Released {each.match}, held by {each.actor}: {each.reason}")
-    for each in parsed(Status, client.get("status", group=group.strip())).holds:
-        kind = "strict hold" if each.strict else "hold"
-        _say(f"Still on: the {kind} on {each.match}, by {each.actor}: {each.reason}")
+    for each in touched.remaining:
+        _say(f"Still on: {_described(each)}")
+
+
+def _touched(client: "ControlClient", group: str) -> "HoldsTouched":
+    from forewarn_cli.client.control import parsed
+    from forewarn_contract.answers import Status
+    from forewarn_contract.holds import holds_touched
+
+    return holds_touched(group, parsed(Status, client.get("status", group=group.strip())).holds)
+
+
+def _say_first(
+    client: "ControlClient", verb: str, holds: Sequence["HoldView"], *, yes: bool
+) -> None:
+    """Only a person at a terminal is asked, so that scripts go on as they always have."""
+    from forewarn_cli.client.control import parsed
+    from forewarn_contract.answers import Identity
+
+    for each in holds:
+        stderr().print(one_line(f"This {verb} {_described(each)}"), soft_wrap=True)
+    if holds and not yes and _can_ask():
+        me = parsed(Identity, client.get("me")).name
+        if any(each.actor != me for each in holds):
+            ask("That is someone else's. Go on?")
+
+
+def _can_ask() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty()) and stderr().is_terminal
+
+
+def _described(hold: "HoldView") -> str:
+    kind = "strict hold" if hold.strict else "hold"
+    return (
+        f"the {kind} on {hold.match}, by {hold.actor} until {iso_time(hold.until)}: {hold.reason}"
+    )
 
 
 def approve(

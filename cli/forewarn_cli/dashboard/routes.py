@@ -6,16 +6,23 @@ from typing import Annotated, Any, Final
 from fastapi import APIRouter, Depends, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, Response
-from pydantic import AwareDatetime, BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, Field, TypeAdapter
 from starlette.exceptions import HTTPException
 
 from forewarn_cli.client.control import ControlClient, Refused, parsed
 from forewarn_cli.client.past import read_episodes, read_past
-from forewarn_cli.dashboard.attention import judged_explanation, judged_status
+from forewarn_cli.commands.history import STEPS
+from forewarn_cli.dashboard.attention import (
+    causes_from,
+    judged_explanation,
+    judged_status,
+    with_tones,
+)
 from forewarn_cli.dashboard.records import Latest, read_latest
 from forewarn_cli.dashboard.timeline import FIT_REACH_S, Timeline, lay_out
 from forewarn_cli.failures import Failure, UsageError
 from forewarn_contract.answers import MemberView, Status
+from forewarn_contract.holds import HoldsTouched, holds_touched
 from forewarn_contract.interruptions.period import Period
 from forewarn_contract.interruptions.summary import Summary, summarise
 from forewarn_contract.refusals import Refusal
@@ -31,6 +38,7 @@ from forewarn_contract.requests import (
 )
 from forewarn_contract.web.bodies import NameInQuery, describe, json_body
 from forewarn_contract.web.problems import problem
+from forewarn_protocol.events import SHUTDOWN_TYPE, EventType
 from forewarn_protocol.limits import MAX_TIME
 
 STATIC: Final = Path(__file__).with_name("static")
@@ -49,6 +57,11 @@ LIMITS: Final = {
     "reason_chars": MAX_REASON_CHARS,
     "hold_s": MAX_HOLD_S,
 }
+CHOICES: Final = {
+    "steps": sorted(STEPS),
+    "types": [*(each for name, each in vars(EventType).items() if name.isupper()), SHUTDOWN_TYPE],
+}
+_LATEST: Final = TypeAdapter(Latest)
 
 router = APIRouter(prefix="/api")
 
@@ -90,12 +103,18 @@ class TimelineQuery(BaseModel):
 
 @router.get("/me")
 def me(client: Client) -> JSONResponse:
-    return JSONResponse({**client.get("me"), "control_url": client.url, "limits": LIMITS})
+    ours = {"control_url": client.url, "limits": LIMITS, "choices": CHOICES}
+    return JSONResponse(client.get("me") | ours)
 
 
 @router.get("/status")
-def status(client: Client, group: NameInQuery = "*") -> JSONResponse:
-    return JSONResponse(judged_status(client.get("status", group=group)))
+def status(client: Client, request: Request, group: NameInQuery = "*") -> JSONResponse:
+    return JSONResponse(judged_status(client.get("status", group=group), request.app.state.causes))
+
+
+@router.get("/holds")
+def holds(client: Client, group: NameInQuery) -> HoldsTouched:
+    return holds_touched(group, parsed(Status, client.get("status", group=group.strip())).holds)
 
 
 @router.get("/explain")
@@ -104,9 +123,10 @@ def explain(client: Client, event: NameInQuery) -> JSONResponse:
 
 
 @router.get("/history")
-def history(client: Client, query: Annotated[SearchQuery, Query()]) -> Latest:
+def history(client: Client, query: Annotated[SearchQuery, Query()]) -> JSONResponse:
     filters = query.model_dump(exclude={"since", "until", "before"})
-    return read_latest(client, query.period(), filters, query.before)
+    latest = read_latest(client, query.period(), filters, query.before)
+    return JSONResponse(with_tones(_LATEST.dump_python(latest, mode="json")))
 
 
 @router.get("/timeline")
@@ -136,26 +156,26 @@ def summary(client: Client, query: Annotated[PeriodQuery, Query()]) -> Summary:
 
 @router.post("/hold")
 def hold(client: Client, body: Annotated[HoldRequest, json_body(HoldRequest)]) -> JSONResponse:
-    return JSONResponse(client.post("hold", body.model_dump()))
+    return JSONResponse(client.post("hold", body.model_dump(mode="json")))
 
 
 @router.post("/release")
 def release(
     client: Client, body: Annotated[ReleaseRequest, json_body(ReleaseRequest)]
 ) -> JSONResponse:
-    return JSONResponse(client.post("release", body.model_dump()))
+    return JSONResponse(client.post("release", body.model_dump(mode="json")))
 
 
 @router.post("/approve")
 def approve(
     client: Client, body: Annotated[ApproveRequest, json_body(ApproveRequest)]
 ) -> JSONResponse:
-    return JSONResponse(client.post("approve", body.model_dump()))
+    return JSONResponse(client.post("approve", body.model_dump(mode="json")))
 
 
 def create_app(client: ControlClient) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    app.state.client = client
+    app.state.client, app.state.causes = client, causes_from(client)
     app.include_router(router)
     files = {
         path.relative_to(STATIC).as_posix(): path

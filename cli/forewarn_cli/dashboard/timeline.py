@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from forewarn_cli.screens.words import natural_key
-from forewarn_contract.interruptions.episodes import OUT_OF_SERVICE, Episode
+from forewarn_contract.interruptions.episodes import OUT_OF_SERVICE, Episode, Part
 from forewarn_contract.interruptions.period import Period
 from forewarn_contract.moment import Moment
 
@@ -17,6 +17,8 @@ MAX_EPISODES_PER_LANE: Final = 20
 FIT_REACH_S: Final = 6 * 3600
 FIT_BURST_S: Final = 3600
 FIT_LEAST_S: Final = 20
+# The most notice that is shown before it, as a share of its length.
+FIT_LEAD_IN: Final = 0.25
 FIT_PADDING: Final = 0.04
 # Past the present: room to name a distant deadline, and time for the page's next reading.
 HEADROOM: Final = 0.08
@@ -46,6 +48,7 @@ class Timeline:
     per_page: int = LANES_PER_PAGE
     # Across all pages.
     lane_count: int
+    # On this one.
     episode_count: int
 
 
@@ -53,7 +56,7 @@ def window_of(episodes: Sequence[Episode], now: float, past_s: float | None) -> 
     """The last `past_s`, or else the latest activity, with room for the deadlines ahead."""
     start, end = _latest_burst(episodes, now) if past_s is None else (now - past_s, now)
     horizon = end + max(end - start, min(NEAR_DEADLINE_S, MAX_FUTURE_TO_PAST * (end - start)))
-    deadlines = (each.not_before for each in episodes if each.end(now) >= start)
+    deadlines = (each.not_before for each in episodes if each.part and not each.fate)
     near = (time for time in deadlines if time is not None and time <= horizon)
     headroom_s = max(MIN_HEADROOM_S, HEADROOM * (end - start)) if end >= now else 0
     end = max([end + headroom_s, *near])
@@ -62,11 +65,16 @@ def window_of(episodes: Sequence[Episode], now: float, past_s: float | None) -> 
 
 
 def _latest_burst(episodes: Sequence[Episode], now: float) -> Period:
+    """A long wait, or the hours before the last wave, would crush what happened to slivers."""
     recent = [each for each in episodes if each.end(now) >= now - FIT_REACH_S]
     if not recent:
         return Period(now - FIT_REACH_S, now)
     end = max(each.end(now) for each in recent)
-    start = min(each.start for each in recent if each.end(now) >= end - FIT_BURST_S)
+    burst = [each for each in recent if each.end(now) >= end - FIT_BURST_S]
+    start = min(each.start for each in burst)
+    spans = (span for each in burst for span in each.spans)
+    if acts := [span.start for span in spans if span.part not in (Part.NOTICE, Part.WAIT)]:
+        start = max(start, min(acts) - FIT_LEAD_IN * (end - min(acts)))
     return Period(min(max(start, end - FIT_REACH_S), end - FIT_LEAST_S), end)
 
 
@@ -79,26 +87,28 @@ def lay_out(
     name_part: str = "",
     page: int = 0,
 ) -> Timeline:
-    """`members` holds names by `vm_id`. The busiest VMs are on the first page."""
+    """`members` holds names by `vm_id`. The busiest VMs come first, and a page is fitted alone."""
     wanted = name_part.strip().lower()
     episodes = [each for each in episodes if wanted in each.vm.lower()]
-    window = window_of(episodes, now, past_s)
+    since = now - (past_s or FIT_REACH_S)
     names = {vm_id: name for vm_id, name in members.items() if wanted in name.lower()}
     by_vm: defaultdict[str, list[Episode]] = defaultdict(list)
     for episode in episodes:
-        if episode.end(now) >= window.start:
+        if episode.end(now) >= since:
             by_vm[episode.vm_id].append(episode)
             names.setdefault(episode.vm_id, episode.vm)
-    ranked = sorted(names, key=lambda vm_id: (_calm(by_vm[vm_id]), natural_key(names[vm_id])))
+    ranked = sorted(names, key=lambda vm_id: (_calm(by_vm[vm_id], now), natural_key(names[vm_id])))
     page = min(page, max(0, len(ranked) - 1) // LANES_PER_PAGE)
     shown = ranked[page * LANES_PER_PAGE :][:LANES_PER_PAGE]
+    window = window_of([each for vm_id in shown for each in by_vm[vm_id]], now, past_s)
+    drawn = {vm: [each for each in by_vm[vm] if each.end(now) >= window.start] for vm in shown}
     lanes = (
         Lane(
             vm=names[vm_id],
             vm_id=vm_id,
             present=vm_id in members,
-            rows=_rows(by_vm[vm_id], now),
-            episodes_left_out=max(0, len(by_vm[vm_id]) - MAX_EPISODES_PER_LANE),
+            rows=_rows(drawn[vm_id], now),
+            episodes_left_out=max(0, len(drawn[vm_id]) - MAX_EPISODES_PER_LANE),
         )
         # By name within the page, so that a small group's lanes never change places.
         for vm_id in sorted(shown, key=lambda vm_id: (natural_key(names[vm_id]), vm_id))
@@ -109,14 +119,15 @@ def lay_out(
         lanes=tuple(lanes),
         page=page,
         lane_count=len(ranked),
-        episode_count=sum(map(len, by_vm.values())),
+        episode_count=sum(map(len, drawn.values())),
     )
 
 
-def _calm(episodes: Sequence[Episode]) -> tuple[bool, bool, bool]:
-    """Sorts out of service first, then with an open event, then with a past one, then quiet."""
+def _calm(episodes: Sequence[Episode], now: float) -> tuple[bool, bool, float]:
+    """Sorts out of service first, then with an open event, then the latest to have had one."""
     parts = {each.part for each in episodes} - {None}
-    return parts.isdisjoint(OUT_OF_SERVICE), not parts, not episodes
+    latest = max((each.end(now) for each in episodes), default=0)
+    return parts.isdisjoint(OUT_OF_SERVICE), not parts, -latest
 
 
 def _rows(episodes: Sequence[Episode], now: float) -> tuple[tuple[Episode, ...], ...]:

@@ -14,6 +14,8 @@ from forewarn_contract.interruptions.report import Report
 from forewarn_contract.interruptions.summary import Bucket
 
 STYLES: Final = Path(__file__).with_name("page.css")
+# Times and durations stay on one line.
+UNBROKEN_CHARS: Final = 16
 POLICY: Final = "default-src 'none'; style-src 'unsafe-inline'"
 
 
@@ -52,9 +54,13 @@ def _tag(selector: str, *content: str | Element, **attributes: str) -> Element:
     return element
 
 
+def _cell(text: str) -> Element:
+    return _tag("td.short" if len(text) <= UNBROKEN_CHARS else "td", text)
+
+
 def _section(table: words.Table) -> Element:
     def rows(row: words.Row) -> Iterator[Element]:
-        yield _tag("tr.bad" if row.is_bad else "tr", *(_tag("td", cell) for cell in row.cells))
+        yield _tag("tr.bad" if row.is_bad else "tr", *map(_cell, row.cells))
         for note in row.notes:
             yield _tag("tr.note", _tag("td"), _tag("td", note, colspan=str(len(row.cells) - 1)))
 

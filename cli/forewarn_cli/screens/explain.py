@@ -12,7 +12,6 @@ from forewarn_cli.screens.history import (
     DAY,
     MIN_MESSAGE_CELLS,
     TIME_OF_DAY,
-    is_by_a_person,
     message_cell,
     step_cell,
 )
@@ -123,5 +122,5 @@ def _moments(records: Sequence[Record]) -> list[list[Record]]:
 def _story_row(screen: Screen, moment: Sequence[Record]) -> list[Cell]:
     first = moment[0]
     vms = names_cell(screen, in_natural_order(record.vm for record in moment))
-    message = message_cell(first, footnoted=is_by_a_person(first))
+    message = message_cell(first, footnoted=first.is_by_a_person)
     return [styled(utc(first.time, TIME_OF_DAY), FAINT), step_cell(first), vms, message]

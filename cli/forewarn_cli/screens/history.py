@@ -8,11 +8,10 @@ from rich.text import Text
 
 from forewarn_cli.output import inert, styled
 from forewarn_cli.screens.screen import BAD, FAINT, GOOD, STRONG, WARN, Cell, Screen
+from forewarn_cli.screens.tones import tone_of
 from forewarn_cli.screens.words import short_ids, utc
-from forewarn_contract.reasons import Reason
-from forewarn_contract.records import AGENT, CONTROL_PLANE, Record
+from forewarn_contract.records import Record
 from forewarn_protocol.clock import iso_time
-from forewarn_protocol.steps import AgentReason, Step
 
 DAY: Final = "%a %Y-%m-%d, UTC"
 TIME_OF_DAY: Final = "%H:%M:%S"
@@ -30,32 +29,11 @@ _PIPE_HEADINGS: Final = [
     "POLICY",
     "MESSAGE",
 ]
-_STEP_STYLES: Final = {
-    Step.DRAIN_FAILED: BAD,
-    Step.RECOVER_FAILED: BAD,
-    Step.ALERT_OPENED: BAD,
-    Step.NOTIFY_FAILED: WARN,
-    Step.BRACE_FAILED: WARN,
-    Step.UNBRACE_FAILED: BAD,
-    Step.GIVEN_BACK: WARN,
-    Step.APPROVED: GOOD,
-    Step.RECOVERED: GOOD,
-    Step.ALERT_RESOLVED: GOOD,
-}
-_ALARMING_REASONS: Final = (
-    AgentReason.FORCED,
-    AgentReason.HIT_UNDRAINED,
-    Reason.FORCED_BY_OPERATOR,
-)
+_STYLES: Final = {"bad": BAD, "warn": WARN, "good": GOOD}
 
 
 def step_cell(record: Record) -> Text:
-    alarming = record.reason in _ALARMING_REASONS
-    return styled(record.step, BAD if alarming else _STEP_STYLES.get(record.step, ""))
-
-
-def is_by_a_person(record: Record) -> bool:
-    return record.actor not in (AGENT, CONTROL_PLANE)
+    return styled(record.step, _STYLES.get(tone_of(record.step, record.reason), ""))
 
 
 def message_cell(record: Record, *, footnoted: bool = True) -> Text:
@@ -63,7 +41,7 @@ def message_cell(record: Record, *, footnoted: bool = True) -> Text:
     message = inert(record.message).strip()
     if not footnoted:
         return Text(message)
-    by = f", by {record.actor}" if is_by_a_person(record) else ""
+    by = f", by {record.actor}" if record.is_by_a_person else ""
     footnote = f"[{record.reason}{by}, policy {record.policy_version}]"
     return Text.assemble(message, "\n" if "\n" in message else " ", styled(footnote, FAINT))
 

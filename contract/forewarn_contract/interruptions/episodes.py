@@ -177,7 +177,7 @@ class _Story:
         if follows_drain and not self._ever_drained and not self._left:
             drain_runs = record.step in (Step.DRAINED, Step.DRAIN_FAILED)
             since = max(known_from, spans[-1].end or spans[-1].start) if spans else known_from
-            self.enter(Part.DRAIN if drain_runs else Part.DRAINED, since)
+            self.enter(Part.DRAIN if drain_runs else Part.DRAINED, min(since, record.time))
             self._owes_recovery = self._ever_drained = True
 
     def _note(self, record: Record) -> None:

@@ -1,6 +1,6 @@
 """Recording how much of a group served, which no later reader could work out from events."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 from forewarn_contract.alerts import EVERY_GROUP
@@ -15,18 +15,20 @@ from forewarn_contract.records import (
 from forewarn_control.core.budget import Budget
 from forewarn_control.core.draft import Draft
 from forewarn_control.core.limits import broken
-from forewarn_control.core.state import LastCount
+from forewarn_control.core.state import LastCount, Member
 from forewarn_protocol.events import EventType
 from forewarn_protocol.steps import Step
 
 # Well before the last count lapses.
 RECOUNT_S: Final = COUNT_LASTS_S - 2 * 86400
+_UNHEARD: Final = (Cause.LATE, Cause.SILENT)
 
 
 def recount(draft: Draft, budget: Budget) -> tuple[LastCount, tuple[Record, ...]]:
     """The group's count, and a record of it if it is news."""
-    last, missing = draft.group_row.last_count, _missing_since(draft, budget)
-    out = {*missing, *_out_by_report(budget)}
+    last, missing = draft.group_row.last_count, _missing(draft, budget)
+    reported = set(_out_by_report(budget))
+    out = {*missing, *reported}
     deleted = out & _being_deleted(draft)
     count = budget.tally(out - deleted).count()
     count = count._replace(left=count.left - len(deleted))
@@ -36,7 +38,8 @@ def recount(draft: Draft, budget: Budget) -> tuple[LastCount, tuple[Record, ...]
     if last and last.found == found and (not size or draft.now - last.at < RECOUNT_S):
         return last, ()
     is_new = last is None and draft.before.group_row.policy is None
-    time = _changed_at(draft, last, found, missing.values()) if last else draft.now
+    lost = (member for vm_id, member in missing.items() if vm_id not in reported)
+    time = _changed_at(draft, last, found, lost) if last else draft.now
     record = Record(
         time=time,
         group=draft.before.name,
@@ -67,26 +70,29 @@ def unwatched(since: float, until: float, policy_version: int) -> Iterator[Recor
         )
 
 
-def _out_by_report(budget: Budget) -> set[str]:
+def _out_by_report(budget: Budget) -> Iterator[str]:
     """A slot takes nothing from the service until its VM drains."""
-    out = (vm_id for vm_id, cause in budget.unavailable.items() if cause != Cause.HOLDS_SLOT)
+    for vm_id, cause in budget.unavailable.items():
+        member = budget.members.get(vm_id)
+        if member and cause != Cause.HOLDS_SLOT:
+            was_out = vm_id in budget.struck or member.out_since is not None
+            if was_out or cause not in _UNHEARD:
+                yield vm_id
+
+
+def _missing(draft: Draft, budget: Budget) -> dict[str, Member]:
+    """The budget must fear a slow call. Evidence waits for a whole heartbeat to be missed."""
     return {
-        vm_id
-        for vm_id in out
-        if vm_id in budget.members
-        and (vm_id in budget.struck or budget.unavailable[vm_id] not in (Cause.LATE, Cause.SILENT))
+        vm_id: member
+        for vm_id, cause in budget.unavailable.items()
+        if cause in _UNHEARD
+        and (member := budget.members.get(vm_id))
+        and (cause == Cause.SILENT or budget.silence.seconds(member) > _patience_s(draft, member))
     }
 
 
-def _missing_since(draft: Draft, budget: Budget) -> dict[str, float]:
-    """When each lost VM missed its call. The budget fears a slow call; evidence must not."""
-    missing = {}
-    for vm_id, cause in budget.unavailable.items():
-        if cause in (Cause.LATE, Cause.SILENT) and (member := budget.members.get(vm_id)):
-            late_s = budget.silence.seconds(member) - (member.call_due_at - member.last_heard)
-            if cause == Cause.SILENT or late_s > draft.rules.timings.sweep_s:
-                missing[vm_id] = member.call_due_at
-    return missing
+def _patience_s(draft: Draft, member: Member) -> float:
+    return member.policy.heartbeat_s + draft.rules.timings.sweep_s
 
 
 def _being_deleted(draft: Draft) -> set[str]:
@@ -96,11 +102,15 @@ def _being_deleted(draft: Draft) -> set[str]:
 
 
 def _changed_at(
-    draft: Draft, last: LastCount, found: Availability, missed_calls: Collection[float]
+    draft: Draft, last: LastCount, found: Availability, lost: Iterable[Member]
 ) -> float:
     """A loss that only missed calls explain dates from them, and not from when it was noticed."""
-    fresh = [at for at in missed_calls if at + draft.rules.timings.sweep_s >= last.taken_at]
+    missed = [
+        each.call_due_at
+        for each in lost
+        if each.last_heard + _patience_s(draft, each) >= last.taken_at
+    ]
     is_only_cause = found.members == last.found.members and (
-        len(fresh) == last.found.available - found.available
+        len(missed) == last.found.available - found.available
     )
-    return min(draft.now, max(last.at, *fresh)) if fresh and is_only_cause else draft.now
+    return min(draft.now, max(last.at, *missed)) if missed and is_only_cause else draft.now

@@ -3,6 +3,7 @@
 import { adoptKey } from "./core/api.js";
 import { patch } from "./core/dom.js";
 import { Feed } from "./core/feed.js";
+import * as places from "./core/places.js";
 import { current } from "./core/route.js";
 import { session } from "./core/session.js";
 import * as event from "./pages/event.js";
@@ -17,44 +18,46 @@ const PAGES = new Map(Object.entries({ overview, group, event, history, summary 
 const REDRAW_MS = 1000;
 const IDENTITY_EVERY_S = 60;
 
-let shown = { identity: null, feeds: {}, keys: {} };
+let shown = { step: null, feeds: {}, keys: {} };
 
-function navigate() {
+/** Each step of Back is drawn afresh, so that no box keeps what was typed at another. */
+function navigate(isNewFilter = false) {
   adoptKey();
   const { page: typed, params } = current();
   const name = PAGES.has(typed) ? typed : "overview";
   const page = PAGES.get(name);
-  const identity = JSON.stringify([name, params.name, params.id]);
   const before = shown;
-  const kept = identity === before.identity ? before : { feeds: {}, keys: {} };
-  shown = { identity, name, page, params, feeds: {}, keys: {} };
+  const step = isNewFilter ? places.currentStep(before.step) : places.currentStep();
+  const hasMoved = step !== before.step;
+  if (hasMoved && before.step) places.leave(before.step, before.feeds);
+  const kept = hasMoved ? { feeds: {}, keys: {} } : before;
+  shown = { step, name, page, params, feeds: {}, keys: {} };
   for (const [role, source] of Object.entries(page.sources(params))) {
     const old = kept.feeds[role];
     shown.keys[role] = JSON.stringify(source);
     const isSame = shown.keys[role] === kept.keys[role];
-    shown.feeds[role] = isSame ? old : new Feed(source, draw, old?.data);
+    const placeholder = hasMoved ? places.dataAt(step)[role] : old?.data;
+    shown.feeds[role] = isSame ? old : new Feed(source, draw, placeholder);
   }
   for (const [role, feed] of Object.entries(before.feeds)) {
     if (feed !== shown.feeds[role]) feed.stop();
   }
   document.title = `${page.title(params)} · Forewarn`;
   draw();
-  if (before.identity && identity !== before.identity) {
-    scrollTo(0, 0);
-    document.querySelector("main").focus({ preventScroll: true });
-  }
+  if (hasMoved && before.step) places.arrive(step);
 }
 
 function draw() {
-  const { identity, name, page, params, feeds } = shown;
+  const { step, name, page, params, feeds } = shown;
   session.me = me.data;
   const content = page.view(feeds, params);
-  patch(document.getElementById("app"), shell({ name, identity, feeds, content }));
+  patch(document.getElementById("app"), shell({ name, step, feeds, content }));
 }
 
 function refresh() {
   if (document.hidden) return;
   [me, ...Object.values(shown.feeds)].forEach((feed) => feed.refresh());
+  draw();
 }
 
 adoptKey();
@@ -62,7 +65,7 @@ const me = new Feed({ route: "me", everyS: IDENTITY_EVERY_S }, draw);
 navigate();
 setInterval(() => document.hidden || draw(), REDRAW_MS);
 addEventListener("hashchange", (change) => {
-  navigate();
+  navigate(!change.isTrusted);
   if (change.newURL.includes("#key=")) refresh();
 });
 addEventListener("forewarn:acted", refresh);

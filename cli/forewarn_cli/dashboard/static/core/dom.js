@@ -22,6 +22,18 @@ export function patch(parent, ...children) {
   }
 }
 
+/** The way from `root` to a node, which `nodeAt` can follow once the page is drawn anew. */
+export function pathOf(root, node) {
+  return node === root || !root.contains(node)
+    ? []
+    : [...pathOf(root, node.parentNode), views.get(node).id];
+}
+
+export function nodeAt(root, path) {
+  const child = (node, id) => [...(node?.childNodes ?? [])].find((n) => views.get(n).id === id);
+  return path.reduce(child, root);
+}
+
 function patchChildren(parent, children) {
   const old = new Map([...parent.childNodes].map((node) => [views.get(node)?.id, node]));
   const wanted = identified(children).map((view) => {

@@ -3,12 +3,13 @@
 import { get } from "./api.js";
 import * as clock from "./clock.js";
 
-// After a slow answer it rests this many times as long, to spare a large fleet's control plane.
+// After a slow answer it rests up to this many times as long, to spare a large fleet's control plane.
 const REST_FACTOR = 4;
 // A call that spans a laptop's sleep must not earn hours of rest.
 const MAX_COUNTED_CALL_S = 60;
 const MAX_RETRY_S = 10;
-const STALE_GRACE_S = 10;
+// However slow the control plane is, data that is this much overdue is stale.
+const STALE_GRACE_S = 15;
 // Agents date their own steps, and one's clock may run a little ahead.
 const PERIOD_OVERRUN_S = 5;
 
@@ -29,6 +30,7 @@ export class Feed {
     this.data = placeholder;
     this.error = null;
     this.readAt = null;
+    this.askedAt = null;
     this.refresh();
   }
 
@@ -37,12 +39,23 @@ export class Feed {
   }
 
   get isStale() {
-    const overdue = this.ageS > this.#restS + 3 * this.#tookS + STALE_GRACE_S;
+    const overdue = this.ageS > this.#source.everyS + STALE_GRACE_S;
     return this.readAt !== null && (this.error !== null || overdue);
   }
 
+  get isFresh() {
+    return this.readAt !== null && !this.isStale;
+  }
+
+  /** How long the call in flight has taken so far. */
+  get waitedS() {
+    return this.askedAt === null ? 0 : clock.localNow() - this.askedAt;
+  }
+
   get #restS() {
-    return Math.max(this.#source.everyS, REST_FACTOR * this.#tookS);
+    const [{ everyS }, tookS] = [this.#source, this.#tookS];
+    const staysFreshS = everyS + STALE_GRACE_S - 3 * tookS;
+    return Math.max(everyS, tookS, Math.min(REST_FACTOR * tookS, staysFreshS));
   }
 
   stop() {
@@ -53,7 +66,7 @@ export class Feed {
   async refresh() {
     this.stop();
     const { signal } = (this.#request = new AbortController());
-    const began = clock.localNow();
+    const began = (this.askedAt = clock.localNow());
     const elapsedS = () => Math.min(clock.localNow() - began, MAX_COUNTED_CALL_S);
     try {
       const answer = await this.#read(signal);
@@ -65,6 +78,7 @@ export class Feed {
       this.error = error;
       if (this.readAt === null) this.data = undefined;
     }
+    this.askedAt = null;
     const retryS = Math.max(Math.min(this.#restS, MAX_RETRY_S), elapsedS());
     const waitS = this.error ? retryS : this.#restS;
     // A hidden tab reads nothing, and is refreshed when it is shown.

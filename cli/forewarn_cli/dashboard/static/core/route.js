@@ -19,6 +19,6 @@ export function hrefWith(changes) {
 
 /** Changes parameters without adding a step to Back. */
 export function setParams(changes) {
-  history.replaceState(null, "", hrefWith(changes));
+  history.replaceState(history.state, "", hrefWith(changes));
   dispatchEvent(new HashChangeEvent("hashchange"));
 }

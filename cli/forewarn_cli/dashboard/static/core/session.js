@@ -3,4 +3,5 @@
 export const session = { me: undefined };
 
 export const limits = () => session.me?.limits ?? {};
+export const choices = () => session.me?.choices ?? { steps: [], types: [] };
 export const isOperator = () => session.me?.roles.includes("Operator") ?? false;

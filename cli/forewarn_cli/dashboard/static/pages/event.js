@@ -5,7 +5,7 @@ import { h } from "../core/dom.js";
 import { counted, duration, label, listed } from "../core/format.js";
 import { approveButton } from "../parts/actions.js";
 import { stageBadge } from "../parts/events.js";
-import { messageOf, toneOf } from "../parts/records.js";
+import { messageOf } from "../parts/records.js";
 import { STATUS_EVERY_S } from "../parts/status.js";
 import {
   at,
@@ -24,8 +24,6 @@ import {
 
 const STEPS_PER_PAGE = 50;
 const VMS_PER_PAGE = 10;
-// The same step on several VMs within this time is told once.
-const SAME_STEP_S = 5;
 const DRAINS = new Map([
   ["running", "Draining"],
   ["done", "Drained"],
@@ -53,12 +51,13 @@ function prepare(answer) {
   };
 }
 
+/** The same step on several VMs is told once only if they would all show the same time. */
 function merged(records) {
   const [steps, latest] = [[], new Map()];
   for (const record of records) {
     const [time, kind] = [seconds(record.time), `${record.step}|${record.message}`];
     const same = latest.get(kind);
-    if (same && time - same.time <= SAME_STEP_S && !same.vms.has(record.vm)) {
+    if (same && Math.floor(time) === Math.floor(same.time) && !same.vms.has(record.vm)) {
       same.vms.add(record.vm);
     } else {
       steps.push({ ...record, time, vms: new Set([record.vm]) });
@@ -96,6 +95,7 @@ function nowPanel({ event, blockers }) {
   return panel(
     { title: "What it waits for", count: blockers.length },
     h("ul.items", blockers.map(item)),
+    event.remedy && h("p.note", event.remedy),
   );
 }
 
@@ -105,13 +105,13 @@ function storyPanel({ steps, vms, firstSeen }) {
       "li",
       { key: step.id },
       h("div.when", at(step.time), muted(`+${duration(step.time - firstSeen)}`)),
-      h("span.dot", { class: toneOf(step) }),
+      h("span.dot", { class: step.tone }),
       h(
         "div.what",
         h(
           "p",
           h("strong", label(step.step)),
-          vms.length > 1 && h("span.name", listed([...step.vms])),
+          vms.length > 1 && step.vm && h("span.name", listed([...step.vms])),
           muted(h("code", step.reason), " · ", h("bdi", step.actor)),
         ),
         messageOf(step),

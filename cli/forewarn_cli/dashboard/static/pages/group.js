@@ -2,7 +2,7 @@
 
 import { now, seconds } from "../core/clock.js";
 import { h } from "../core/dom.js";
-import { DAY, HOUR, MINUTE, counted, label, number, relative } from "../core/format.js";
+import { DAY, HOUR, MINUTE, counted, listed, number, relative } from "../core/format.js";
 import { href, setParams } from "../core/route.js";
 import { holdButton } from "../parts/actions.js";
 import { eventsPanel, inOrder, isUnderWay, isWaiting } from "../parts/events.js";
@@ -12,20 +12,15 @@ import {
   badge,
   empty,
   filterBox,
-  fromNow,
   heading,
-  muted,
   pageNumber,
-  paged,
   pager,
   panel,
   pending,
   stats,
-  table,
 } from "../parts/widgets.js";
 
 const TIMELINE_EVERY_S = 5;
-const VMS_PER_PAGE = 10;
 const WINDOWS = new Map([
   ["Fit", null],
   ["15m", 15 * MINUTE],
@@ -87,7 +82,7 @@ export function view({ state, lanes }, params) {
       h(
         "div.columns",
         { key: "columns" },
-        unavailablePanel(data.group.unavailable),
+        unavailablePanel(status.unavailableIn(data.group)),
         h("div.stack", status.holdsPanel(data.holds), status.leasesPanel(data.leases)),
       ),
     ],
@@ -105,6 +100,7 @@ function figures(group) {
   return stats(
     ["VMs available", number(group.available), `of ${number(group.members)}`],
     ["Budget in use", status.budgetMeter(group), limits.filter(Boolean).join(", ")],
+    group.leaders?.length > 0 && ["Leader", h("span.name", listed(group.leaders))],
     ["Under way", number(group.events.filter(isUnderWay).length)],
     ["Waiting", number(group.events.filter(isWaiting).length)],
     breaks !== null && ["A limit breaks", breaks > now() ? relative(breaks) : "Now", "by the forecast"],
@@ -139,15 +135,10 @@ function lanesOf(data, causes) {
 }
 
 function unavailablePanel(vms) {
-  const columns = [
-    ["VM", (vm) => h("span.name", vm.name), "subject"],
-    ["Why", (vm) => badge(status.isSick(vm) ? "bad" : "busy", label(vm.cause))],
-    ["Last heard", (vm) => muted(fromNow(seconds(vm.last_heard))), "tight end"],
-  ];
   return panel(
     { title: "Unavailable VMs", count: vms.length },
     vms.length
-      ? paged("out", vms, VMS_PER_PAGE, (shown) => table(columns, shown, (vm) => vm.vm_id))
+      ? status.unavailableTable(vms, { showGroup: false })
       : empty("Every member is available."),
   );
 }

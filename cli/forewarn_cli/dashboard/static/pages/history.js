@@ -4,8 +4,9 @@ import { seconds } from "../core/clock.js";
 import { h } from "../core/dom.js";
 import { counted, label } from "../core/format.js";
 import { hrefWith, setParams } from "../core/route.js";
+import { choices } from "../core/session.js";
 import { periodOf, periodPicker } from "../parts/period.js";
-import { STEPS, messageOf, toneOf } from "../parts/records.js";
+import { messageOf } from "../parts/records.js";
 import {
   at,
   badge,
@@ -21,13 +22,12 @@ import {
 } from "../parts/widgets.js";
 
 const HISTORY_EVERY_S = 15;
-const TYPES = ["Freeze", "Reboot", "Redeploy", "Preempt", "Terminate", "Maintenance"];
 // The group of these may be a glob, which has no page.
 const HOLD_STEPS = ["held", "released"];
 
 const COLUMNS = [
   ["Time", (record) => muted(at(seconds(record.time))), "tight"],
-  ["Step", (record) => badge(toneOf(record), label(record.step)), "tight"],
+  ["Step", (record) => badge(record.tone, label(record.step)), "tight"],
   ["Group", groupOf, "subject quiet"],
   ["VM", (record) => record.vm && h("span.name", record.vm), "subject"],
   ["Event", (record) => record.event_id && eventLink(record.event_id, record.event_type), "tight"],
@@ -44,10 +44,13 @@ export function sources(params) {
 }
 
 export function view({ found }, params) {
-  const choice = (param, name, any, choices) =>
-    choiceBox(name, params[param] ?? "", [["", any], ...choices], (value) =>
-      setParams({ [param]: value, before: null }),
-    );
+  const choice = (param, name, any, known) => {
+    // The box must show whatever the address asks for, known or not.
+    const values = new Set([...known, params[param]].filter(Boolean));
+    const offered = [["", any], ...[...values].map((value) => [value, label(value)])];
+    const choose = (value) => setParams({ [param]: value, before: null });
+    return choiceBox(name, params[param] ?? "", offered, choose);
+  };
   return [
     heading("History", "Every step and decision, newest first. Times are in UTC."),
     h(
@@ -56,18 +59,8 @@ export function view({ found }, params) {
       filterBox("text", "Search", "before", "Search messages, names and ids"),
       filterBox("group", "Group", "before", "Group or glob"),
       filterBox("vm", "VM", "before", "VM or glob"),
-      choice(
-        "type",
-        "Event type",
-        "Any event",
-        TYPES.map((type) => [type, type]),
-      ),
-      choice(
-        "step",
-        "Step",
-        "Any step",
-        STEPS.map((step) => [step, label(step)]),
-      ),
+      choice("type", "Event type", "Any event", choices().types),
+      choice("step", "Step", "Any step", choices().steps),
       periodPicker(params),
     ),
     h(
@@ -89,11 +82,7 @@ function results({ records, older }, params) {
     return empty("No record matches.", hint);
   }
   const turn = (text, before) =>
-    h(
-      "a.button.small",
-      { key: text, href: hrefWith({ before }), onclick: () => scrollTo(0, 0) },
-      text,
-    );
+    h("a.button.small", { key: text, href: hrefWith({ before }) }, text);
   return [
     table(COLUMNS, records, (record) => record.id),
     h(

@@ -2,7 +2,7 @@
 
 import { now, seconds } from "../core/clock.js";
 import { h } from "../core/dom.js";
-import { counted, number } from "../core/format.js";
+import { counted, listed, number } from "../core/format.js";
 import { holdButton } from "../parts/actions.js";
 import {
   deadlineOf,
@@ -53,6 +53,7 @@ function prepare(answer) {
     alerted,
     events,
     groups: answer.groups.toSorted((a, b) => concern(b) - concern(a) || byName(a.name, b.name)),
+    ailing: answer.groups.flatMap(status.unavailableIn).filter((vm) => vm.for_no_event),
     next: nextDue(events),
     members: total("members"),
     available: total("available"),
@@ -76,13 +77,14 @@ export function view({ fleet: feed }, params) {
   if (!fleet) return pending(feed);
   return [
     status.sweepWarning(fleet),
-    h("div.verdict", { key: "verdict" }, verdict(fleet, feed.isStale), figures(fleet)),
+    h("div.verdict", { key: "verdict" }, verdict(fleet, !feed.isFresh), figures(fleet)),
     h(
       "div.columns",
       { key: "columns" },
       h(
         "div.stack",
         status.alertsPanel(fleet.alerts, { showGroup: true }),
+        fleet.ailing.length > 0 && ailingPanel(fleet.ailing),
         fleet.groups.length ? eventsPanel(fleet.events, { showGroup: true }) : firstSteps(),
       ),
       h(
@@ -140,6 +142,11 @@ function figures(fleet) {
   );
 }
 
+function ailingPanel(vms) {
+  const title = "VMs out for no event";
+  return panel({ title, count: vms.length }, status.unavailableTable(vms, { showGroup: true }));
+}
+
 function firstSteps() {
   const hint = "A group appears when its first agent calls. On a VM, run `forewarn-agent check`.";
   return panel({ title: "Groups" }, empty("No groups yet.", hint));
@@ -172,6 +179,7 @@ function notes(group, alertTone) {
     group.held && badge("warn", "Held"),
     group.observing > 0 && badge("plain", `${number(group.observing)} observing`),
     group.joining > 0 && badge("plain", `${number(group.joining)} joining`),
+    group.leaders?.length > 0 && muted("Led by ", h("span.name", listed(group.leaders))),
     window > now() && muted("Window ", fromNow(window)),
   ];
 }

@@ -11,6 +11,7 @@ import {
   filterBox,
   groupLink,
   heading,
+  inWords,
   muted,
   paged,
   panel,
@@ -24,6 +25,19 @@ const GROUPS_PER_PAGE = 10;
 
 const minutes = (value) => number(value, value < 100 ? 1 : 0);
 const dayAndTime = (time) => `${day(time)} ${hourAndMinute(time)}`;
+
+const lowest = ({ lowest: low }) => (low ? percent(low.available, low.members) : "unknown");
+
+function pastLimit({ minutes_past_limit: past, minutes_unknown }) {
+  if (past === null) return "unknown";
+  const text = `${minutes_unknown ? "≥ " : ""}${past > 0 && past < 0.05 ? "<0.1" : minutes(past)}`;
+  return h("span", { class: past > 0 && "bad" }, text);
+}
+
+const SERVICE_COLUMNS = [
+  ["Lowest availability", (tally) => lowest(tally.service), "figure even"],
+  ["Minutes past a limit", (tally) => pastLimit(tally.service), "figure even"],
+];
 
 export const title = () => "Summary";
 
@@ -48,13 +62,14 @@ export function view({ period }, params) {
 
 function report(summary) {
   if (!summary.groups_touched) {
-    const hint = "No event struck a VM, and no VM drained. Try a longer period.";
-    return h("section.panel", empty("A quiet period.", hint));
+    const hint = "History shows no drain, no strike and no VM out. Try a longer period.";
+    return [h("section.panel", empty("A quiet period.", hint)), caveat(summary.total.service)];
   }
   const left = summary.groups_touched - summary.groups.length;
-  const byGroup = (shown) => tallies("Group", groupLink, shown);
+  const byGroup = (shown) => tallies("Group", groupLink, shown, SERVICE_COLUMNS);
   return [
     figures(summary),
+    caveat(summary.total.service),
     h("div.columns.even", { key: "charts" }, interruptionsChart(summary), minutesChart(summary)),
     panel(
       { title: "By group", count: summary.groups_touched },
@@ -70,9 +85,26 @@ function report(summary) {
   ];
 }
 
+function caveat({ lowest: low, minutes_unknown }) {
+  if (low && !minutes_unknown) return null;
+  return h(
+    "p.detail",
+    { key: "caveat" },
+    `Availability is unknown for ${low ? "part of " : ""}this period: `,
+    "it was recorded by 0.1.0, is no longer in history, or the sweep was not running.",
+  );
+}
+
 function figures({ total, vms_still_out }) {
-  const all = total.interruptions;
+  const [all, { service }, low] = [total.interruptions, total, total.service.lowest];
+  const where = low?.available < low?.members && [
+    `${number(low.available)} of ${number(low.members)} in `,
+    groupLink(low.group),
+    ` at ${dayAndTime(seconds(low.time))}`,
+  ];
   return stats(
+    ["Lowest availability", lowest(service), where],
+    ["Past a limit", pastLimit(service), low && "minutes"],
     all
       ? [
           "Found drained",
@@ -129,7 +161,7 @@ function chart({ buckets, bucket_s }, valuesOf, describe) {
         .map(([tone, value]) => h("span", { class: tone, "--height": `${(100 * value) / top}%` })),
     );
   const middle = buckets[Math.floor(buckets.length / 2)];
-  return h(
+  const drawing = h(
     "div.chart",
     { role: "img", "aria-label": `The peak was at ${when(tallest)}: ${describe(tallest)}.` },
     h("div.scale", h("span", number(top)), h("span", "0")),
@@ -139,15 +171,22 @@ function chart({ buckets, bucket_s }, valuesOf, describe) {
       [buckets[0], middle, buckets.at(-1)].map((bucket) => h("span", when(bucket))),
     ),
   );
+  const columns = [
+    ["From", when, "tight"],
+    ["Figures", describe, "prose"],
+  ];
+  const busy = buckets.filter((bucket) => height(bucket) > 0);
+  return [drawing, inWords("Figures", table(columns, busy, when))];
 }
 
-function tallies(subject, draw, rows) {
+function tallies(subject, draw, rows, more = []) {
   const count = (field, tone) => (tally) =>
     tally[field] ? h("span", { class: tone }, number(tally[field])) : muted("0");
   const share = (tally) =>
     tally.interruptions ? percent(tally.drained, tally.interruptions) : muted("–");
   const columns = [
     [subject, (tally) => draw(tally.name), "prose"],
+    ...more,
     ["Found drained", share, "figure even"],
     ["Drained", count("drained"), "figure even"],
     ["Undrained", count("undrained", "bad"), "figure even"],

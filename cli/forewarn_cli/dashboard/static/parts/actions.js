@@ -1,10 +1,11 @@
 // Hold, release and approve. Each is offered to an Operator only, and is confirmed first.
 
-import { post } from "../core/api.js";
+import { get, post } from "../core/api.js";
 import { seconds } from "../core/clock.js";
-import { h, patch } from "../core/dom.js";
+import { h } from "../core/dom.js";
 import { DAY, HOUR, counted, listed, moment } from "../core/format.js";
 import { isOperator, limits } from "../core/session.js";
+import { ask } from "./dialog.js";
 import { banner, options, withCode } from "./widgets.js";
 
 const HOLD_LENGTHS = [
@@ -19,12 +20,19 @@ const HOLD_LENGTHS = [
 
 const holdLengths = () => HOLD_LENGTHS.filter(([length]) => length <= limits().hold_s);
 const vmsOf = (event) => listed(event.vms.map((vm) => vm.name));
+const whyField = () =>
+  field("Reason, for history", h("input", { name: "reason", maxlength: limits().reason_chars }));
+
+function described({ match, strict, actor, until, reason }) {
+  const ends = `${moment(seconds(until))} UTC`;
+  return `the ${strict ? "strict " : ""}hold on ${match}, by ${actor} until ${ends}: ${reason}`;
+}
 
 export function holdButton(group = "") {
   return offer("button", "Hold…", null, () => ({
     title: "Hold early maintenance",
-    verb: "Hold",
-    body: [
+    verb: () => "Hold",
+    body: () => [
       h(
         "p",
         "Platform events wait while the hold is on, but Azure still starts each at its NotBefore. ",
@@ -38,6 +46,10 @@ export function holdButton(group = "") {
       field("Reason", textBox("reason", "", limits().reason_chars, Boolean(group))),
       option("strict", "Strict. ", "Never give way, though a limit will break."),
     ],
+    warn: async (form) => {
+      const { replaced } = await get("holds", { group: form.group });
+      return replaced.map((each) => `This replaces ${described(each)}`);
+    },
     act: async (form) => {
       const request = { ...form, for_s: Number(form.for_s), strict: "strict" in form };
       return holdOutcome(await post("hold", request));
@@ -60,23 +72,27 @@ function holdOutcome({ hold, groups, unstoppable }) {
 export function releaseButton(hold) {
   return offer("button.small", "Release…", `Release ${hold.match}`, () => ({
     title: `Release ${hold.match}?`,
-    verb: "Release",
-    body: [
+    verb: () => "Release",
+    body: () => [
       h("p", `${hold.actor} placed this hold:`),
       h("blockquote", hold.reason),
       h("p", "Events that wait for it may drain and be approved at once."),
-      /[*?[]/.test(hold.match) &&
-        banner("warn", "This also releases every narrower hold that the glob covers."),
+      whyField(),
     ],
-    act: async () => {
-      const lifted = await post("release", { group: hold.match });
-      return h(
-        "p",
-        `Released ${listed(
-          lifted.map((each) => each.match),
-          10,
-        )}.`,
-      );
+    // A glob also lifts the holds that it covers, and this one may have been replaced since.
+    warn: async () => {
+      const { lifted } = await get("holds", { group: hold.match });
+      const unseen = lifted.filter((each) => each.match !== hold.match || each.at !== hold.at);
+      return unseen.map((each) => `This lifts ${described(each)}`);
+    },
+    act: async ({ reason }) => {
+      const { remaining } = await get("holds", { group: hold.match });
+      const lifted = await post("release", { group: hold.match, reason });
+      const names = lifted.map((each) => each.match);
+      return [
+        h("p", `Released ${listed(names, 10)}.`),
+        remaining.map((each) => banner("warn", `Still on: ${described(each)}`)),
+      ];
     },
   }));
 }
@@ -84,24 +100,38 @@ export function releaseButton(hold) {
 export function approveButton(event, selector) {
   if (!event.approvable) return null;
   const subject = `the ${event.type} of ${vmsOf(event)}`;
+  const consent = `This gives your consent to bring it forward in ${event.group}.`;
   return offer(selector, "Approve…", `Approve ${subject}`, () => ({
     title: `Approve ${subject}?`,
-    verb: "Approve",
-    body: [
-      h(
-        "p",
-        `This gives your consent to bring it forward in ${event.group}. It still waits for a slot and for its drain.`,
-      ),
+    verb: (form) => (form.force ? "Force" : "Approve"),
+    body: (form) => [
+      form.force
+        ? banner("bad", forceWarning(event))
+        : h("p", { key: "consent" }, consent, " It still waits for a slot and for its drain."),
+      whyField(),
       event.type !== "Maintenance" && [
-        h("p", "Once Azure has been told, an approval cannot be taken back."),
         option("force", "Force. ", "Approve at once, drained or not, whatever the budget and holds."),
+        h("p", "Once Azure has been told, an approval cannot be taken back."),
       ],
     ],
-    act: async (form) => {
-      const done = await post("approve", { event: event.id, force: "force" in form });
+    act: async ({ force, reason }) => {
+      const terms = { type: event.type, vms: event.vms.map((vm) => vm.name) };
+      const done = await post("approve", { event: event.id, force: Boolean(force), reason, terms });
       return h("p", withCode(done.message));
     },
   }));
+}
+
+function forceWarning({ type, group, vms }) {
+  const names = (test) => vms.filter(test).map((vm) => vm.name);
+  const [undrained, failed] = [names((vm) => vm.drain !== "done"), names((vm) => vm.drain_failed)];
+  return [
+    `Azure may start the ${type} at once, whatever else is out in ${group}. `,
+    undrained.length
+      ? h("strong", `${listed(undrained, 10)} will be hit undrained.`)
+      : "Its VMs have drained.",
+    failed.length > 0 && ` The drain has failed on ${listed(failed, 10)}.`,
+  ];
 }
 
 function offer(selector, text, name, question) {
@@ -120,43 +150,4 @@ function option(name, lead, text) {
 
 function textBox(name, value, maxlength, autofocus) {
   return h("input", { name, value, maxlength, autofocus, required: true, pattern: ".*\\S.*" });
-}
-
-/** The dialog is drawn from what was on screen at the click, and no refresh touches it. */
-function ask({ title, verb, body, act }) {
-  const dialog = document.getElementById("dialog");
-  const close = (text, props) =>
-    h("button", { type: "button", onclick: () => dialog.close(), ...props }, text);
-
-  function drawQuestion({ isBusy = false, error = null }) {
-    // Escape must not hide the outcome of a call that is already on its way.
-    dialog.oncancel = (cancel) => isBusy && cancel.preventDefault();
-    const buttons = [
-      close("Cancel", { autofocus: true, disabled: isBusy }),
-      h("button.primary", { disabled: isBusy }, verb),
-    ];
-    const failure = error && banner("bad", withCode(error.message));
-    const content = [h("h2", { id: "dialog-title" }, title), body, failure, h("footer", buttons)];
-    patch(dialog, h("form", { onsubmit }, content));
-  }
-
-  async function onsubmit(submit) {
-    submit.preventDefault();
-    const form = Object.fromEntries(new FormData(submit.target));
-    drawQuestion({ isBusy: true });
-    try {
-      const outcome = await act(form);
-      dialog.oncancel = null;
-      const done = h("h2", { id: "dialog-title" }, "Done");
-      patch(dialog, h("div", { role: "status" }, done, outcome, h("footer", close("Close"))));
-    } catch (error) {
-      drawQuestion({ error });
-    }
-    dialog.querySelector("footer button").focus();
-    dispatchEvent(new Event("forewarn:acted"));
-  }
-
-  patch(dialog);
-  drawQuestion({});
-  dialog.showModal();
 }

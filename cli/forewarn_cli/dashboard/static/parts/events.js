@@ -4,6 +4,7 @@ import { now, seconds } from "../core/clock.js";
 import { h } from "../core/dom.js";
 import { duration, label, listed } from "../core/format.js";
 import { approveButton } from "./actions.js";
+import { messageOf } from "./records.js";
 import {
   badge,
   empty,
@@ -82,7 +83,9 @@ function countdown(event) {
 function reason(event) {
   const place = event.queue_position && muted(` No. ${event.queue_position} in the queue.`);
   const approve = event.awaits_approval && approveButton(event, "button.small");
-  return h("div.with-action", h("span", withCode(event.message), place, turn(event)), approve);
+  const why = event.cause ? messageOf({ message: event.cause }) : withCode(event.message);
+  const remedy = event.remedy && h("p.remedy", event.remedy, " ", eventLink(event.id, "Explain"));
+  return h("div.with-action", h("div", why, place, turn(event), remedy), approve);
 }
 
 function turn({ expected_at, gives_way }) {

@@ -29,10 +29,11 @@ export function periodOf(params) {
 
 export function periodPicker(params) {
   const choices = [...PERIODS].map(([value, [text]]) => [value, text]);
-  const toMinute = (time) => iso(time).slice(0, 16);
+  const toSecond = (time) => iso(time).slice(0, 19);
   const choose = (last) => {
     const { lastS } = periodOf({ last: params.last });
-    const custom = { from: toMinute(now() - lastS), to: toMinute(now()) };
+    // The same period as before, with nothing rounded off its end.
+    const custom = { from: toSecond(now() - lastS), to: toSecond(Math.ceil(now())) };
     setParams({ before: null, ...(last === CUSTOM ? custom : { last, from: null, to: null }) });
   };
   return [
@@ -45,7 +46,7 @@ function edge(param, name, params) {
   const onchange = ({ target }) =>
     target.value && target.validity.valid && setParams({ before: null, [param]: target.value });
   // While a year is being typed it passes through 0002, 0020 and 0202.
-  const limits = { min: "2000-01-01T00:00", max: "2099-12-31T23:59" };
+  const limits = { min: "2000-01-01T00:00", max: "2099-12-31T23:59", step: 1 };
   const props = { type: "datetime-local", value: params[param], onchange, ...limits };
   return h("label.inline", { key: param }, `${name} (UTC)`, h("input", props));
 }

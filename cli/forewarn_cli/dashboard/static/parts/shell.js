@@ -13,9 +13,14 @@ const TABS = [
   ["Summary", "summary", ["summary"]],
 ];
 
-export function shell({ name, identity, feeds, content }) {
+// A quicker call would only make the header flicker.
+const NOTICED_WAIT_S = 1;
+
+export function shell({ name, step, feeds, content }) {
   const all = Object.values(feeds);
   const stale = all.find((feed) => feed.isStale);
+  // What is on screen was read earlier, or for other filters.
+  const isBorrowed = all.some((feed) => feed.data && feed.readAt === null);
   const skip = () => document.querySelector("main").focus();
   return [
     h("button.skip", { onclick: skip }, "Skip to content"),
@@ -33,7 +38,7 @@ export function shell({ name, identity, feeds, content }) {
       ),
       stale && staleBanner(stale),
     ),
-    h("main", { key: identity, tabindex: -1, class: stale && "stale" }, content),
+    h("main", { key: step, tabindex: -1, class: (stale || isBorrowed) && "stale" }, content),
   ];
 }
 
@@ -50,7 +55,9 @@ function freshness(feeds) {
         ? ["plain", "Loading"]
         : ["good", "Live"];
   const time = `${timeOfDay(clock.now())} UTC`;
+  const waitedS = Math.max(...feeds.map((feed) => feed.waitedS));
   return [
+    waitedS >= NOTICED_WAIT_S && h("span.reading", { key: "wait" }, `Reading… ${duration(waitedS)}`),
     h("span.freshness", h("span.dot", { class: tone }), text),
     clock.isSet() && h("span.clock", { title: "The control plane's clock" }, time),
   ];

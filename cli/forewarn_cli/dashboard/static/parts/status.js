@@ -4,12 +4,14 @@ import { seconds } from "../core/clock.js";
 import { h } from "../core/dom.js";
 import { label, number } from "../core/format.js";
 import { releaseButton } from "./actions.js";
+import { messageOf } from "./records.js";
 import {
   badge,
   empty,
   eventLink,
   fromNow,
   groupLink,
+  historyLink,
   muted,
   paged,
   panel,
@@ -19,6 +21,8 @@ import {
 
 export const STATUS_EVERY_S = 3;
 const ITEMS_PER_PAGE = 6;
+const VMS_PER_PAGE = 10;
+const VMS_LINKED = 3;
 // The group of an alert about the control plane itself.
 const WHOLE_FLEET = "*";
 // A larger budget is drawn as one bar.
@@ -28,7 +32,7 @@ const SICK = ["silent", "late", "unhealthy", "not_ready", "stranded"];
 export const slotsUsed = (group) => group.members - group.available;
 export const isOverBudget = (group) => slotsUsed(group) > group.slots;
 export const willBreak = (group) => Boolean(group.breaks_at) && !isOverBudget(group);
-export const isSick = (vm) => SICK.includes(vm.cause);
+const isSick = (vm) => SICK.includes(vm.cause);
 export const alertTone = (alert) => (alert.severity === "error" ? "bad" : "warn");
 
 export function budgetMeter(group) {
@@ -61,7 +65,7 @@ export function alertsPanel(alerts, { showGroup }) {
   if (!alerts.length) return null;
   const message = (alert) => [
     withCode(alert.message),
-    alert.events.length > 0 && [" ", eventLink(alert.events[0], "Explain")],
+    h("p.remedy", alert.remedy && [withCode(alert.remedy), " "], whereToLook(alert)),
   ];
   const where = ({ group }) => (group === WHOLE_FLEET ? "Control plane" : groupLink(group));
   const columns = [
@@ -76,6 +80,38 @@ export function alertsPanel(alerts, { showGroup }) {
     paged("alerts", alerts, ITEMS_PER_PAGE, draw),
   );
 }
+
+/** An alert about the past has no open event, and its story is in history. */
+function whereToLook({ group, events, vms }) {
+  if (group === WHOLE_FLEET) return null;
+  if (events.length === 1) return eventLink(events[0], "Explain");
+  const links = vms.slice(0, VMS_LINKED).map((vm) => historyLink({ group, vm }, vm));
+  if (vms.length !== links.length || !vms.length) links.push(historyLink({ group }, group));
+  return ["History of ", links.map((link, index) => [index > 0 && ", ", link])];
+}
+
+/** Each VM also has its `group`. */
+export function unavailableTable(vms, { showGroup }) {
+  const name = (vm) => [
+    historyLink({ group: vm.group, vm: vm.name }, vm.name),
+    showGroup && h("span.under", groupLink(vm.group)),
+  ];
+  const why = (vm) => [
+    vm.failing_check && messageOf({ message: vm.failing_check }),
+    vm.remedy && h("p.remedy", withCode(vm.remedy)),
+  ];
+  const columns = [
+    ["State", (vm) => badge(isSick(vm) ? "bad" : "busy", label(vm.cause)), "tight"],
+    ["VM", name, "subject"],
+    ["Why", why, "prose"],
+    ["Last heard", (vm) => muted(fromNow(seconds(vm.last_heard))), "tight end"],
+  ];
+  const draw = (shown) => table(columns, shown, (vm) => `${vm.group}|${vm.vm_id}`);
+  return paged("out", vms, VMS_PER_PAGE, draw);
+}
+
+export const unavailableIn = (group) =>
+  group.unavailable.map((vm) => ({ ...vm, group: group.name }));
 
 export function holdsPanel(holds, tools) {
   const item = (hold) =>

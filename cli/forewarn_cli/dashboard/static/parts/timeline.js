@@ -15,6 +15,7 @@ import {
   timeOfDay,
 } from "../core/format.js";
 import { href } from "../core/route.js";
+import { eventLink, inWords, paged, table } from "./widgets.js";
 
 const PARTS = {
   notice: "Notice",
@@ -26,6 +27,7 @@ const PARTS = {
   recovery: "Recovering",
   ridden_out: "Ridden out",
 };
+const TIMES_PER_PAGE = 25;
 const MAX_TICKS = 12;
 const TICK_STEPS_S = [
   [5, 10, 30],
@@ -77,6 +79,7 @@ export function timeline(data, causes) {
       ),
     ),
     legend(),
+    times(data.lanes.flatMap((each) => each.rows.flat())),
   ];
 }
 
@@ -108,7 +111,7 @@ function lane({ vm, vm_id, present, rows, episodes_left_out }, cause, scale) {
     h(
       "div.vm",
       h("span.dot", { class: tone }),
-      h("span.name", { title: vm }, vm),
+      h("span.name", vm),
       h("span.state", state),
     ),
     h(
@@ -198,11 +201,7 @@ function deadline(data, end, scale) {
     time > end && h("span.leader", { class: kind, "--at": scale.at(end), "--to": scale.at(time) }),
     isBeyond
       ? h("span.beyond", `${relative(time)} →`)
-      : h("span.not-before", {
-          class: kind,
-          "--at": scale.at(time),
-          title: `NotBefore ${moment(time)}`,
-        }),
+      : h("span.not-before", { class: kind, "--at": scale.at(time) }),
   ];
 }
 
@@ -218,6 +217,16 @@ function describe(data, spans) {
     mark("Approved", data.approved_at),
     mark("NotBefore", data.not_before),
   ].filter(Boolean);
+}
+
+function times(episodes) {
+  const told = (data) => describe(data, spansOf(data));
+  const columns = [
+    ["Event", (data) => eventLink(data.event_id, told(data)[0]), "subject"],
+    ["Times, in UTC", (data) => told(data).slice(1).join(" · "), "prose"],
+  ];
+  const draw = (shown) => table(columns, shown, (data) => `${data.vm_id}|${data.event_id}`);
+  return episodes.length > 0 && inWords("Times", paged("times", episodes, TIMES_PER_PAGE, draw));
 }
 
 function legend() {

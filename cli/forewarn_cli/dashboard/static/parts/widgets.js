@@ -12,6 +12,8 @@ export const badge = (tone, text) => h("span.badge", { class: tone }, text);
 export const muted = (...text) => h("span.muted", text);
 export const groupLink = (name) => h("a.name", { href: href("group", { name }) }, name);
 export const eventLink = (id, text) => h("a.name", { href: href("event", { id }) }, text);
+export const historyLink = (filters, text) =>
+  h("a.name", { href: href("history", filters) }, text);
 export const at = (time) => h("time", { datetime: iso(time), title: iso(time) }, moment(time));
 
 export function fromNow(time) {
@@ -47,6 +49,11 @@ export function panel({ title, count, tools }, ...content) {
     ),
     content,
   );
+}
+
+/** The words behind a drawing, for those who cannot hover over it. */
+export function inWords(title, content) {
+  return h("details.words", { key: "words" }, h("summary", title), content);
 }
 
 export function empty(title, hint) {
