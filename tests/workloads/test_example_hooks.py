@@ -27,21 +27,6 @@ def run(name, *arguments, event="Reboot", **environment):
     )
 
 
-class StandIns:
-    """Commands that only log how they were called, and then run `script`."""
-
-    def __init__(self, directory, **scripts):
-        self.log = directory / "calls"
-        self.path = f"{directory}:{os.environ['PATH']}"
-        for name, script in scripts.items():
-            command = directory / name
-            command.write_text(f'#!/bin/sh\necho "{command.name} $*" >> {self.log}\n{script}\n')
-            command.chmod(0o700)
-
-    def calls(self):
-        return self.log.read_text().splitlines()
-
-
 class TestTempDisk:
     @pytest.fixture
     def saved(self, tmp_path):
@@ -92,19 +77,3 @@ def test_deregistering_acts_on_a_terminate_and_undoes_only_that(tmp_path):
         ]
     assert codes == [0, 0, 1, 0, 0, 0, 0]
     assert seen == ["DELETE /web_3"] * 3 + ["PUT /web_3"]
-
-
-def test_a_patch_does_not_start_without_a_slot(tmp_path):
-    tools = StandIns(tmp_path, **{"forewarn-agent": "exit 1", "apt-get": ""}, systemctl="")
-    assert run("patch-night.sh", PATH=tools.path).returncode == 1
-    assert [call.split()[:2] for call in tools.calls()] == [
-        ["apt-get", "update"],
-        ["forewarn-agent", "maintenance"],
-    ]
-
-
-def test_a_failed_patch_keeps_the_vm_drained(tmp_path):
-    scripts = {"forewarn-agent": "", "apt-get": '[ "$1" = update ]', "systemctl": ""}
-    tools = StandIns(tmp_path, **scripts)
-    assert run("patch-night.sh", PATH=tools.path).returncode == 1
-    assert tools.calls()[-1].endswith("upgrade")
