@@ -162,10 +162,11 @@ def test_one_damaged_group_does_not_stop_the_sweep_of_the_rest():
     row = world.store.get(Table.LIVE, partition_of("prod/api"), MEMBER.key("id-api_0"))
     newer = Put(row.key, row.data.replace('"format":1', '"format":2'), row.etag)
     world.store.transact(Table.LIVE, row.partition, [newer])
-    summary = sweep(world.plane)
-    assert (summary.failures, summary.members) == (0, 2)
     with pytest.raises(StoreError, match="newer Forewarn"):
         world.vms[0].sync()
+    summary = sweep(world.plane)
+    assert (summary.failures, summary.members) == (0, 2)
+    assert world.vms[0].sync().group == "prod/api"
 
 
 def test_a_group_that_has_emptied_leaves_no_live_rows():
