@@ -32,7 +32,7 @@ def troubled(world, name="web", tag="", words="no replica is in sync"):
     event = announce(world, "Redeploy", failing, description=words, noted=True)
     failing.note(event, "drain_started")
     failing.note(event, "drain_failed", message=f"The drain hook failed:\n{words}")
-    failing.fail(event, 1)
+    failing.fail(event, 2)
     queued = announce(world, "Reboot", waiting, noted=True)
     world.sweep()
     return event, queued

@@ -35,7 +35,7 @@ def test_failed_drains_severities_and_limits_come_from_the_server(page, dashboar
     vm, *_ = world.scale_set(3)
     event = announce(world, "Reboot", vm)
     admission = vm.report(event).admission
-    vm.report(event, Phase.DRAINING, drain=Drain.RUNNING, failures=1, admission=admission)
+    vm.report(event, Phase.DRAINING, drain=Drain.RUNNING, failures=2, admission=admission)
     visit(page, dashboard)
     for name in ("Open events", "Alerts"):
         expect(region(page, name).locator(".badge.bad")).to_have_text("Drain failed")

@@ -220,9 +220,12 @@ def test_back_keeps_the_place_the_focus_and_boxes_that_agree(page, dashboard, wo
 
 
 def test_the_signed_in_app_with_a_reader_an_expired_token_and_a_slow_start(
-    page, tmp_path, monkeypatch
+    page, tmp_path, tmp_path_factory, monkeypatch
 ):
-    with Cloud(tmp_path) as cloud, running_app(tmp_path, cloud.environment) as app:
+    with (
+        Cloud(tmp_path_factory.mktemp("cloud")) as cloud,
+        running_app(tmp_path, cloud.environment) as app,
+    ):
         monkeypatch.setenv("REQUESTS_CA_BUNDLE", app.ca_file)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         may_answer, reader = threading.Event(), new_guid()
