@@ -64,6 +64,7 @@ class StartRequest(BaseModel):
 
 class RollRequest(BaseModel):
     group: Name = Field(description="A name or a glob")
+    id: Token | None = Field(default=None, description="Only this roll, and no newer one")
 
 
 class ResumeRequest(RollRequest):

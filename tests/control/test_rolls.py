@@ -290,3 +290,15 @@ def test_the_leader_goes_last_even_if_leadership_moves_meanwhile():
     roll.vms[4].sync(leader=True)
     roll.finish()
     assert (roll.ran[0], roll.ran[-1]) == ("web_2", "web_4")
+
+
+def test_a_retry_that_is_cancelled_before_it_begins_leaves_the_vm_failed_and_alerting():
+    roll = rolling()
+    roll.failing = {"web_0"}
+    roll.start()
+    roll.finish()
+    place_hold(roll.world.plane, "*", 7200, "Sale", "bob")
+    roll.resume()
+    roll.step(5)
+    [view] = roll.cancel()
+    assert (view.failed, roll.ran, list(roll.world.alerts())) == (1, ["web_0"], ["stays_out"])

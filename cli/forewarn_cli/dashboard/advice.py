@@ -29,7 +29,9 @@ FOR_ALERT: Final[Mapping[str, str]] = {
     AlertKind.APPROVED_NOT_STARTED: "If its story shows no approval sent, check the agent.",
     AlertKind.CLOCK_WRONG: "Mend its time service. Deadlines still follow the true time.",
     AlertKind.UNKNOWN_EVENT: "Nothing drains for it. Read it in history, and drain by hand.",
-    AlertKind.MAINTENANCE_OVERDUE: "If it is over, run `forewarn-agent maintenance end` there.",
+    AlertKind.MAINTENANCE_OVERDUE: (
+        "If it is over, run `forewarn undrain`, or `forewarn-agent maintenance end` there."
+    ),
 }
 FOR_CAUSE: Final[Mapping[str, str]] = {
     Cause.SILENT: _SILENT,

@@ -1,7 +1,7 @@
 """Everything that the dashboard serves. No other request reaches the control plane."""
 
 from pathlib import Path
-from typing import Annotated, Any, Final
+from typing import Annotated, Any, Final, Literal
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
@@ -36,6 +36,7 @@ from forewarn_contract.requests import (
     HoldRequest,
     ReleaseRequest,
 )
+from forewarn_contract.rolls import RollRequest
 from forewarn_contract.web.bodies import NameInQuery, describe, json_body
 from forewarn_contract.web.problems import problem
 from forewarn_protocol.events import SHUTDOWN_TYPE, EventType
@@ -171,6 +172,15 @@ def approve(
     client: Client, body: Annotated[ApproveRequest, json_body(ApproveRequest)]
 ) -> JSONResponse:
     return JSONResponse(client.post("approve", body.model_dump(mode="json")))
+
+
+@router.post("/rolls/{action}")
+def steer_roll(
+    client: Client,
+    action: Literal["pause", "resume", "cancel"],
+    body: Annotated[RollRequest, json_body(RollRequest)],
+) -> JSONResponse:
+    return JSONResponse(client.post(f"rolls/{action}", body.model_dump(mode="json")))
 
 
 def create_app(client: ControlClient) -> FastAPI:

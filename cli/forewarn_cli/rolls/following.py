@@ -77,8 +77,12 @@ class _Watch:
             stderr().print(message, soft_wrap=True)
             raise typer.Exit(130)
         self._note("Pausing, once the commands that run have ended. Ctrl-C again ends them now.")
-        self._client.post("rolls/pause", {"group": self._group})
-        return self.until_it_stops(or_pauses=True)
+        try:
+            self._client.post("rolls/pause", {"group": self._group, "id": self._id})
+            return self.until_it_stops(or_pauses=True)
+        except KeyboardInterrupt:
+            self._runner.end_commands()
+            raise
 
     def _look(self) -> RollView:
         rolls = parsed(list[RollView], self._client.get("rolls", group=self._group))

@@ -57,10 +57,14 @@ class Runner:
                     self._begun[key] = threading.Thread(target=self._run, args=(job,), daemon=True)
                     self._begun[key].start()
 
-    def leave(self, group: str) -> None:
-        """Ends any command that still runs. If the word is lost, our silence will say it."""
+    def end_commands(self) -> None:
         for process in self._processes:
             process.terminate()
+
+    def leave(self, group: str) -> None:
+        """Once its commands have ended. If the word is lost, our silence will say it."""
+        for thread in self._begun.values():
+            thread.join()
         with suppress(Failure):
             self._call(group, leaving=True)
 

@@ -44,19 +44,19 @@ def start_roll(plane: Plane, caller: Operator, body: Start) -> list[RollPlan]:
 
 @router.post("/rolls/pause", openapi_extra=takes(RollRequest))
 def pause_roll(plane: Plane, caller: Operator, body: Named) -> list[RollView]:
-    return rolls.pause_rolls(plane, body.group, caller.name)
+    return rolls.pause_rolls(plane, body, caller.name)
 
 
 @router.post("/rolls/resume", openapi_extra=takes(ResumeRequest))
 def resume_roll(
     plane: Plane, caller: Operator, body: Annotated[ResumeRequest, json_body(ResumeRequest)]
 ) -> list[RollView]:
-    return rolls.resume_rolls(plane, body.group, caller.name, body.runner)
+    return rolls.resume_rolls(plane, body, caller.name)
 
 
 @router.post("/rolls/cancel", openapi_extra=takes(RollRequest))
 def cancel_roll(plane: Plane, caller: Operator, body: Named) -> list[RollView]:
-    return rolls.cancel_rolls(plane, body.group, caller.name)
+    return rolls.cancel_rolls(plane, body, caller.name)
 
 
 @router.post("/rolls/work", openapi_extra=takes(WorkRequest))

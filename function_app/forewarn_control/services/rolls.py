@@ -10,7 +10,9 @@ from forewarn_contract.rolls import (
     DrainRequest,
     DrainView,
     Job,
+    ResumeRequest,
     RollPlan,
+    RollRequest,
     RollView,
     StartRequest,
     UndrainRequest,
@@ -56,19 +58,20 @@ def start_rolls(plane: ControlPlane, request: StartRequest, actor: str) -> list[
     return plans
 
 
-def pause_rolls(plane: ControlPlane, match: str, actor: str) -> list[RollView]:
-    return _amend(plane, _chosen(plane, match, _is_open), partial(commands.pause, actor=actor))
+def pause_rolls(plane: ControlPlane, request: RollRequest, actor: str) -> list[RollView]:
+    return _amend(plane, _chosen(plane, request, _is_open), partial(commands.pause, actor=actor))
 
 
-def cancel_rolls(plane: ControlPlane, match: str, actor: str) -> list[RollView]:
-    return _amend(plane, _chosen(plane, match, _is_open), partial(commands.cancel, actor=actor))
+def cancel_rolls(plane: ControlPlane, request: RollRequest, actor: str) -> list[RollView]:
+    return _amend(plane, _chosen(plane, request, _is_open), partial(commands.cancel, actor=actor))
 
 
-def resume_rolls(plane: ControlPlane, match: str, actor: str, runner: str | None) -> list[RollView]:
-    rolls = _chosen(plane, match, commands.is_resumable)
-    if runner and len({each.id for each in rolls}) > 1:
-        raise BadInput("ambiguous_roll", f"{match} matches several rolls. Name one's group.")
-    return _amend(plane, rolls, partial(commands.resume, actor=actor, runner=runner))
+def resume_rolls(plane: ControlPlane, request: ResumeRequest, actor: str) -> list[RollView]:
+    rolls = _chosen(plane, request, commands.is_resumable)
+    if request.runner and len({each.id for each in rolls}) > 1:
+        message = f"{request.group} matches several rolls. Name the group of one."
+        raise BadInput("ambiguous_roll", message)
+    return _amend(plane, rolls, partial(commands.resume, actor=actor, runner=request.runner))
 
 
 def do_work(plane: ControlPlane, request: WorkRequest, actor: str) -> list[Job]:
@@ -111,13 +114,15 @@ def _is_open(roll: Roll) -> bool:
     return roll.state not in OVER
 
 
-def _chosen(plane: ControlPlane, match: str, applies: Callable[[Roll], bool]) -> list[Roll]:
+def _chosen(
+    plane: ControlPlane, request: RollRequest, applies: Callable[[Roll], bool]
+) -> list[Roll]:
     """The rolls of the groups that match, and those that were started to follow them."""
     rolls = sorted(filter(applies, all_rolls(plane.store)), key=lambda each: each.group)
-    chosen: list[Roll] = []
+    match, chosen = request.group.strip(), list[Roll]()
     for roll in rolls:
         follows = any((each.id, each.group) == (roll.id, roll.after) for each in chosen)
-        if follows or matches(match.strip(), roll.group):
+        if follows or (matches(match, roll.group) and request.id in (None, roll.id)):
             chosen.append(roll)
     if not chosen:
         message = f"No roll is under way in {match}. `forewarn roll status` lists them."

@@ -9,6 +9,7 @@ from forewarn_contract.rolls import (
     CommandResult,
     DrainRequest,
     Job,
+    ResumeRequest,
     RollState,
     RollView,
     StartRequest,
@@ -116,13 +117,13 @@ class RollRun:
             if self._runner and not self._runner.is_alive:
                 self._runner = Runner(world, self._group, self._rng)
             world.checker.roll_resumed(self._group)
-            runner = self._runner.id if self._runner else None
-            self._type("resume", partial(rolls.resume_rolls, runner=runner))
+            self._type("resume", rolls.resume_rolls)
 
     def _type(self, word: str, service: Callable[..., object]) -> None:
         self._typed_at = self._world.clock.now
         self._world.dice.tally[f"roll_{word}"] += 1
-        work = partial(service, match=self._group, actor=ACTOR)
+        request = ResumeRequest(group=self._group, runner=self._runner.id if self._runner else None)
+        work = partial(service, request=request, actor=ACTOR)
         _type(self._world, self._group, f"roll {word}", work)
 
 

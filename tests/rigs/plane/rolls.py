@@ -2,7 +2,14 @@
 
 from dataclasses import replace
 
-from forewarn_contract.rolls import DrainRequest, StartRequest, UndrainRequest, WorkRequest
+from forewarn_contract.rolls import (
+    DrainRequest,
+    ResumeRequest,
+    RollRequest,
+    StartRequest,
+    UndrainRequest,
+    WorkRequest,
+)
 from forewarn_control.services import rolls
 from forewarn_control.services.queries.rolls import roll_views
 from forewarn_protocol.sync import Drain, EventReport, Mark, Phase
@@ -38,13 +45,14 @@ class Rolling:
         return rolls.start_rolls(self.world.plane, self.request(**options), "ada")
 
     def resume(self, runner=None):
-        return rolls.resume_rolls(self.world.plane, self.group, "ada", runner)
+        request = ResumeRequest(group=self.group, runner=runner)
+        return rolls.resume_rolls(self.world.plane, request, "ada")
 
     def pause(self):
-        return rolls.pause_rolls(self.world.plane, self.group, "ada")
+        return rolls.pause_rolls(self.world.plane, RollRequest(group=self.group), "ada")
 
     def cancel(self):
-        return rolls.cancel_rolls(self.world.plane, self.group, "ada")
+        return rolls.cancel_rolls(self.world.plane, RollRequest(group=self.group), "ada")
 
     def work(self, *results, runner=RUNNER):
         request = WorkRequest(group=self.group, runner=runner, results=list(results))

@@ -12,12 +12,13 @@ from forewarn_protocol.events import EventSource, EventType
 def roll_troubles(draft: Draft) -> Iterator[tuple[AlertKind, tuple[str], str]]:
     """Each with its VM's name, and the event to explain."""
     roll = draft.roll
+    is_running = roll is not None and roll.state is RollState.RUNNING
     for turn in draft.turns.values():
         names, key = (turn.vm_name,), turn.event.key if turn.event else ""
         is_its = roll is not None and turn.owner == roll.id
         if turn.state is TurnState.FAILED and roll and is_its and roll.state is RollState.HALTED:
             yield AlertKind.ROLL_HALTED, names, key
-        elif turn.state is TurnState.FAILED and turn.kept_out:
+        elif turn.kept_out and (turn.state is TurnState.FAILED or not is_running):
             yield AlertKind.STAYS_OUT, names, key
         elif (
             roll and is_its and roll.unattended and (turn.holds or turn.state is TurnState.PENDING)

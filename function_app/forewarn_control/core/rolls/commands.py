@@ -70,6 +70,9 @@ def cancel(draft: Draft, actor: str) -> None:
     """Work that has begun is left to end: a patch that is cut short does the most harm."""
     roll = draft.roll
     if roll and roll.state not in OVER:
+        for turn in turns_of(draft, roll):
+            if turn.kept_out and turn.state in (TurnState.PENDING, TurnState.CALLED):
+                move(draft, turn, TurnState.FAILED, "It failed before, and was not tried again.")
         message = f"{actor} cancelled it: {summary_of(turns_of(draft, roll), roll.total)}."
         move_roll(draft, roll, RollState.CANCELLED, _by(message), actor)
 

@@ -6,6 +6,7 @@ import { DAY, HOUR, MINUTE, counted, listed, number, relative } from "../core/fo
 import { href, setParams } from "../core/route.js";
 import { holdButton } from "../parts/actions.js";
 import { eventsPanel, inOrder, isUnderWay, isWaiting } from "../parts/events.js";
+import { rollsPanel } from "../parts/rolls.js";
 import * as status from "../parts/status.js";
 import { timeline } from "../parts/timeline.js";
 import {
@@ -76,6 +77,7 @@ export function view({ state, lanes }, params) {
     status.sweepWarning(data),
     data.group ? figures(data.group) : h("p.detail", "No VM is in this group now."),
     status.alertsPanel(data.alerts, { showGroup: false }),
+    rollsPanel([data.group], { showGroup: false }),
     timelinePanel(lanes, data.causes, params),
     data.group && [
       eventsPanel(data.events, { showGroup: false }),

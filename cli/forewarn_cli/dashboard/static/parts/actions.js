@@ -134,7 +134,7 @@ function forceWarning({ type, group, vms }) {
   ];
 }
 
-function offer(selector, text, name, question) {
+export function offer(selector, text, name, question) {
   const props = { "aria-label": name, "aria-haspopup": "dialog", onclick: () => ask(question()) };
   return isOperator() && h(selector, props, text);
 }

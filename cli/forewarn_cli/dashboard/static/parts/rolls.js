@@ -1,0 +1,98 @@
+// Each roll that is under way or keeps a VM out, and an Operator's pause, resume and cancel.
+
+import { post } from "../core/api.js";
+import { seconds } from "../core/clock.js";
+import { h } from "../core/dom.js";
+import { counted, label, listed, number } from "../core/format.js";
+import { offer } from "./actions.js";
+import { badge, eventLink, fromNow, groupLink, muted, paged, panel, withCode } from "./widgets.js";
+
+const ROLLS_PER_PAGE = 5;
+const TURNS_SHOWN = 5;
+const TONES = { running: "busy", paused: "warn", halted: "bad", done: "good" };
+
+const failedOf = (roll) => roll.turns.filter((turn) => turn.state === "failed");
+
+export function rollsPanel(groups, { showGroup }) {
+  const rolls = groups.map((group) => group?.roll).filter(Boolean);
+  if (!rolls.length) return null;
+  const draw = (shown) => h("ul.items", shown.map((roll) => item(roll, showGroup)));
+  return panel(
+    { title: "Rolls", count: rolls.length },
+    paged("rolls", rolls, ROLLS_PER_PAGE, draw),
+  );
+}
+
+function item(roll, showGroup) {
+  const rank = (turn) => (turn.state === "failed" ? 0 : turn.state === "called" ? 2 : 1);
+  const turns = roll.turns.toSorted((a, b) => rank(a) - rank(b));
+  const hidden = turns.length - TURNS_SHOWN;
+  return h(
+    "li",
+    { key: roll.group },
+    h(
+      "div.with-action",
+      h(
+        "div.notes",
+        showGroup && groupLink(roll.group),
+        badge(TONES[roll.state] ?? "plain", label(roll.state)),
+        progress(roll),
+      ),
+      h("div.actions", buttons(roll)),
+    ),
+    h("p", roll.task ? ["Task ", h("code", roll.task)] : "A command", ": ", h("bdi", roll.reason)),
+    h("p.muted", h("bdi", roll.actor), " · began ", fromNow(seconds(roll.started_at))),
+    ["paused", "queued"].includes(roll.state) && h("p", roll.note),
+    turns.slice(0, TURNS_SHOWN).map(turnLine),
+    hidden > 0 && h("p.muted", `and ${number(hidden)} more`),
+  );
+}
+
+function progress({ done, failed, skipped, total }) {
+  const rest = [failed && `, ${number(failed)} failed`, skipped && `, ${number(skipped)} skipped`];
+  const cell = h("span", { "--filled": `${(100 * done) / total}%` });
+  return h(
+    "span.budget",
+    h("span.meter", { "aria-hidden": "true" }, cell),
+    `${number(done)} of ${number(total)} done${rest.filter(Boolean).join("")}`,
+  );
+}
+
+function turnLine(turn) {
+  const called = turn.is_out ? "draining" : "waiting";
+  const isFailed = turn.state === "failed";
+  const state = turn.state === "called" ? called : turn.state;
+  return h(
+    "p",
+    { key: turn.vm_id },
+    turn.event_id ? eventLink(turn.event_id, turn.vm) : h("span.name", turn.vm),
+    ` ${state}${isFailed && turn.is_out ? ", and is kept out" : ""}. `,
+    state !== "draining" && muted(withCode(turn.note)),
+  );
+}
+
+function buttons(roll) {
+  const failed = failedOf(roll).map((turn) => turn.vm);
+  const isOpen = !["cancelled", "done"].includes(roll.state);
+  const hasStopped = ["paused", "halted"].includes(roll.state) || roll.state === "done";
+  const retry = `The work runs again on ${counted(failed.length, "failed VM")}: ${listed(failed)}.`;
+  const ends = "No more work begins, and work that has begun goes on to its end.";
+  return [
+    ["running", "queued"].includes(roll.state) && action(roll, "Pause", ends),
+    hasStopped && action(roll, "Resume", failed.length ? retry : "VMs take their turns again."),
+    isOpen && action(roll, "Cancel", `${ends} A failed VM stays out. This cannot be undone.`),
+  ];
+}
+
+function action(roll, word, consequence) {
+  const subject = `the roll of ${roll.group}`;
+  return offer("button.small", `${word}…`, `${word} ${subject}`, () => ({
+    title: `${word} ${subject}?`,
+    verb: () => `${word} the roll`,
+    body: () => [h("p", consequence), h("p", "It also covers any group queued behind this one.")],
+    act: async () => {
+      const rolls = await post(`rolls/${word.toLowerCase()}`, { group: roll.group, id: roll.id });
+      return rolls.map((each) => h("p", `The roll of ${each.group} is ${each.state}.`));
+    },
+  }));
+}
