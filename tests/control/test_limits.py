@@ -58,6 +58,19 @@ def test_work_that_could_wait_leaves_one_of_three_slots_or_more(kind, slots, tak
     assert (last.report(world.event("Reboot", last)).admission is not None) == (slots > 2)
 
 
+@pytest.mark.parametrize(("due_in", "alerts"), [(900, {"queue_too_long"}), (9 * HOUR, set())])
+def test_a_peer_that_fails_in_mid_drain_alerts_if_the_slot_cannot_be_given_back(due_in, alerts):
+    world = World()
+    vm, peer, _ = world.scale_set(3)
+    (event,) = reboots(world, [vm], due_in)
+    peer.sync(healthy=False)
+    assert (vm.drain(event).approval, world.alerts()) == (None, {})
+    world.wait(70)
+    assert world.alerts().keys() == alerts
+    peer.sync(healthy=True)
+    assert (vm.drain(event).approval is not None, world.alerts()) == (True, {})
+
+
 class TestZones:
     @pytest.mark.parametrize("fact", ["zone", "fault_domain"])
     def test_go_one_at_a_time(self, fact):
@@ -152,6 +165,28 @@ class TestHolds:
         events = reboots(world, [a, b], 2 * HOUR)
         ahead_s = events[0].not_before - 120 - world.group().events[0].expected_at
         assert ahead_s == pytest.approx(1500, abs=10)
+
+    def test_do_not_reckon_on_days_because_one_vm_was_stuck_for_days(self):
+        world = World(QUORUM)
+        a, b, _ = world.scale_set(3)
+        a.drain(world.event("Reboot", a))
+        world.now += 48 * HOUR
+        a.recover()
+        place_hold(world.plane, "*", 24 * HOUR, "Sale", "operator")
+        reboots(world, [a, b], 9 * HOUR)
+        assert admitted(world) == []
+
+    def test_alert_even_for_an_event_that_another_preference_gave_way_for(self):
+        world = World("[defaults]\nmin_available = 5")
+        vms = world.scale_set(10)[:8]
+        events = reboots(world, vms, 900)
+        (passed,) = world.history(reason="gave_way")
+        place_hold(world.plane, "*", HOUR, "Sale", "operator")
+        vm, event = next(
+            pair for pair in zip(vms, events, strict=True) if pair[0].name == passed.vm
+        )
+        assert vm.drain(event).approval
+        assert vm.name in world.alerts()["hold_gave_way"].vms
 
     def test_never_give_way_for_own_maintenance(self):
         world, vms, _ = self.held(2)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from forewarn_control.services.holds import place_hold
 from forewarn_control.services.sync import handle_sync
 from forewarn_protocol.sync import Drain, Mark, Phase
 from tests.rigs.plane.world import CALLER, World
@@ -11,7 +12,7 @@ from tests.rigs.plane.world import CALLER, World
 
 def tagged(world, size=3):
     vms = [world.vm(f"db{number}", group_tag="db") for number in range(size)]
-    for vm in (*vms, *vms):
+    for vm in vms:
         vm.sync()
     return vms
 
@@ -75,11 +76,40 @@ def test_a_large_group_does_not_miss_the_death_of_a_tenth(size):
 def test_members_call_often_only_while_an_event_needs_them(policy, size, is_set, idle_s, busy_s):
     world = World(f"[defaults]\n{policy}")
     vms = world.scale_set(size) if is_set else tagged(world, size)
+    world.wait(360 if size == 1 else 0)
     assert 0.8 * idle_s <= vms[0].sync().next_call_s <= idle_s
     vms[-1].report(world.event("Reboot", vms[-1], source="User"))
     assert 0.8 * busy_s <= vms[0].sync().next_call_s <= busy_s
     vms[-1].recover()
     assert vms[0].sync().next_call_s >= 0.8 * idle_s
+
+
+@pytest.mark.parametrize("healthy", [True, False])
+def test_the_first_vms_of_a_new_group_can_answer_a_roll_call_within_a_minute(healthy):
+    world = World()
+    for number in range(3):
+        vm = world.vm(f"db{number}", group_tag="db")
+        assert max(vm.sync(healthy=healthy).next_call_s, vm.sync().next_call_s) <= 60
+        world.wait(100)
+
+
+def test_so_can_the_second_however_long_the_first_was_alone():
+    world = World()
+    first = world.vm("db0", group_tag="db")
+    first.sync()
+    world.wait(400)
+    assert first.answer.next_call_s > 60 >= world.vm("db1", group_tag="db").sync().next_call_s
+
+
+@pytest.mark.parametrize(("due_in", "call_s"), [(900, 40), (86400, 300)])
+@pytest.mark.parametrize("is_held", [True, False])
+def test_the_roll_is_called_for_a_near_event_that_a_person_may_let_go(is_held, due_in, call_s):
+    world = World("" if is_held else '[defaults]\napproval = "manual"')
+    vm, peer, *_ = world.scale_set(25)
+    if is_held:
+        place_hold(world.plane, "*", 7 * 86400, "Sale", "operator")
+    assert vm.report(world.event("Reboot", vm, due_in=due_in)).admission is None
+    assert 0.8 * call_s <= peer.sync().next_call_s <= call_s
 
 
 def test_a_neighbour_that_saw_the_event_first_has_answered_and_keeps_calling():
@@ -190,6 +220,14 @@ class TestWhatCountsAsServing:
             vm.sync(events=(), phase=Phase.REJOINING)
             world.wait(70)
 
+    def test_one_rolled_back_to_the_instant_before_its_drain_does_not(self):
+        world = World()
+        vm, _ = world.scale_set(2)
+        # It came back and was drained again between two calls, so one mark stands for both.
+        mark = vm.sync(phase=Phase.DRAINED, recovered=Mark(1, vm.seq + 1)).mark
+        assert vm.sync(phase=Phase.SERVING, recovered=mark).recover
+        assert not vm.sync(recovered=Mark(1, mark.seq + 1)).recover
+
     def test_one_that_lost_its_state_while_drained_does_not_until_it_has_recovered(self):
         world = World()
         reimaged, vm, _ = world.scale_set(3)
@@ -231,6 +269,27 @@ class TestWhatCountsAsServing:
         world.wait(3700)
         assert [(each.name, each.members) for each in world.status().groups] == [("front", 3)]
 
+    @pytest.mark.parametrize("is_set", [True, False])
+    @pytest.mark.parametrize("is_rebooting", [True, False])
+    def test_one_that_is_down_and_cannot_show_its_new_tag_does_not(self, is_set, is_rebooting):
+        world = World()
+        down, *others = world.scale_set(3) if is_set else tagged(world)
+        if is_rebooting:
+            down.drain(world.event("Reboot", down))
+        down.alive = False
+        world.wait(10 if is_rebooting else 600)
+        for each in others:
+            each.sync(vm=replace(each.picture.vm, group_tag="front"))
+        assert each.report(world.event("Reboot", each)).reason == "budget_full"
+
+    def test_one_that_is_down_beside_a_peer_who_stays_is_nothing_to_the_new_group(self):
+        world = World()
+        down, _, mover = tagged(world)
+        down.alive = False
+        world.wait(600)
+        mover.sync(vm=replace(mover.picture.vm, group_tag="front"))
+        assert mover.report(world.event("Reboot", mover, source="User")).admission
+
 
 def test_a_stuck_vms_own_repair_passes_the_distant_event_that_it_blocks():
     world = World()
@@ -247,3 +306,16 @@ def test_no_freeze_is_drained_for_where_nothing_would_undo_it(hooks):
     vm, _ = world.scale_set(2)
     vm.configure(hooks=hooks)
     assert vm.report(world.event("Freeze", vm)).reason == "nothing_to_drain"
+
+
+@pytest.mark.parametrize(
+    ("protocol", "hooks", "told"),
+    [
+        (1, ("drain",), "drain_if_room"),
+        (1, ("drain", "recover"), "drain"),
+        (2, ("drain",), "drain"),
+    ],
+)
+def test_nor_is_an_old_agent_told_to_force_such_a_drain(protocol, hooks, told):
+    vm, _ = World('[defaults]\nlong_freeze = "drain"').scale_set(2)
+    assert vm.configure(protocol=protocol, hooks=hooks).policy.long_freeze == told

@@ -31,11 +31,7 @@ class Scene(World):
         self.operator = Operator(self)
         # The most VMs that were ever out of service at once, and switched off at once.
         self.most_out = self.most_off = 0
-        self.run_for(5)
-        # The first to call were given the slow heartbeat of a group of one, until they call again.
-        for vm in self.vms:
-            vm.crash_watcher()
-        self.run_for(25)
+        self.run_for(30)
         assert self.reasons("policy_applied"), "the policy was refused"
         for vm in self.vms:
             vm.listeners.append(self._count)

@@ -24,8 +24,7 @@ from forewarn_protocol.steps import Step
 
 # These last a second or two in the normal course, or the agent's journal tells of them.
 _UNRECORDED_WAITS: Final = frozenset({Reason.NOT_REPORTED, Reason.AWAITING_HEARTBEATS})
-
-
+# What a sick VM's restart may pass.
 _OF_ROOM: Final = IN_THE_QUEUE | {Reason.NEVER_FITS, Reason.AWAITING_HEARTBEATS}
 # Their VMs call every two seconds.
 MAX_NEXT_UP: Final = 20

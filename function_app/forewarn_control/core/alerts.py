@@ -159,8 +159,18 @@ def _of_event(outlook: Outlook, tracked: TrackedEvent) -> Iterator[AlertKind]:
         agents = (each.member.picture.agent for each in draft.reporters_of(tracked).values())
         if stage is not Stage.ADMITTED and not all(each.observe for each in agents):
             yield from _of_waiting(outlook, claim, unmet)
+        elif _sits_past_a_limit(outlook, claim):
+            yield AlertKind.QUEUE_TOO_LONG
         if Reason.BACKING_OFF in unmet and tracked.given_back_for == Reason.DRAINS_FAILED:
             yield AlertKind.DRAIN_FAILED
+
+
+def _sits_past_a_limit(outlook: Outlook, claim: Claim) -> bool:
+    """A peer failed in mid-drain, too near the deadline for the slots to be given back."""
+    draft, admission = outlook.draft, outlook.draft.events[claim.key].admission
+    is_near = claim.deadline - draft.now <= draft.rules.timings.give_back_margin_s
+    is_blocked = admission is not None and admission.blocked_since is not None
+    return is_blocked and is_near and claim.key in outlook.forecast.hopeless
 
 
 def _of_waiting(outlook: Outlook, claim: Claim, unmet: set[Reason]) -> Iterator[AlertKind]:

@@ -1,18 +1,35 @@
 """What a VM is told, from the stored decisions."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Final
 
 from forewarn_contract.reasons import Standing
 from forewarn_control.core.state import Member, RelayOrder, TrackedEvent
 from forewarn_control.core.timings import Timings
-from forewarn_protocol.events import Handling, handling_of
-from forewarn_protocol.sync import Approval, Decision, Drain, EventReport, Relay
+from forewarn_protocol.events import AgentPolicy, Handling, LongFreeze, handling_of
+from forewarn_protocol.sync import (
+    PROTOCOL,
+    AgentFacts,
+    Approval,
+    Decision,
+    Drain,
+    EventReport,
+    Relay,
+)
 
 # At about six rows a report, this is a third of the 2,000 a second that Azure allows a partition.
 FIRST_REPORTS_PER_S: Final = 120
 MAX_SPREAD_S: Final = 8
 SOONEST_CALL_S: Final = 0.4
+
+
+def policy_for(agent: AgentFacts, policy: AgentPolicy) -> AgentPolicy:
+    """For a forced Freeze, an old agent would run a `drain` that nothing undoes."""
+    is_unsafe = agent.protocol < PROTOCOL and agent.drain_is_one_way
+    if is_unsafe and policy.long_freeze == LongFreeze.DRAIN:
+        return replace(policy, long_freeze=LongFreeze.DRAIN_IF_ROOM)
+    return policy
 
 
 def decision_for(member: Member, tracked: TrackedEvent) -> Decision:

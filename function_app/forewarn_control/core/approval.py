@@ -69,7 +69,8 @@ def _review(outlook: Outlook, tracked: TrackedEvent, admission: Admission) -> No
 
 def _approved(outlook: Outlook, tracked: TrackedEvent, admission: Admission) -> TrackedEvent:
     verdict = Verdict(Reason.ALL_DRAINED, "Every VM that it names has drained.")
-    if not admission.gave_way and (given_up := preference_given_up(outlook, tracked)):
+    given_up = preference_given_up(outlook, tracked)
+    if given_up and given_up.reason != admission.gave_way:
         verdict, admission = giving_way(given_up), replace(admission, gave_way=given_up.reason)
     outlook.draft.record_for_each_vm(tracked, Step.APPROVED, verdict)
     approval = DatedApproval(terms=admission.terms, at=outlook.draft.now)

@@ -99,7 +99,7 @@ def never_fits(claim: Claim) -> Verdict | None:
 def preference_given_up(outlook: Outlook, tracked: TrackedEvent) -> Verdict | None:
     """The preference that would keep the event back, were it not giving way."""
     claim, budget = outlook.forecast.claims[tracked.key], outlook.budget
-    if tracked.key not in outlook.forecast.gives_way:
+    if not _gives_way(outlook, tracked):
         return None
     kept = [each.verdict for each in claim.conditions if each.firmness is Firmness.PREFERENCE]
     if not admission_stands(outlook.draft, tracked):
@@ -130,11 +130,15 @@ def others_are_busy(outlook: Outlook, tracked: TrackedEvent) -> bool:
 
 
 def _lifted(outlook: Outlook, tracked: TrackedEvent) -> tuple[Firmness, ...]:
-    admission = tracked.admission if admission_stands(outlook.draft, tracked) else None
-    if not admission and drains_early(outlook, tracked):
+    if not admission_stands(outlook.draft, tracked) and drains_early(outlook, tracked):
         return Firmness.GATE, Firmness.PREFERENCE
-    gives_way = tracked.key in outlook.forecast.gives_way or (admission and admission.gave_way)
-    return (Firmness.PREFERENCE,) if gives_way else ()
+    return (Firmness.PREFERENCE,) if _gives_way(outlook, tracked) else ()
+
+
+def _gives_way(outlook: Outlook, tracked: TrackedEvent) -> bool:
+    """Once they have for its admission, preferences also do for its approval."""
+    admission = tracked.admission if admission_stands(outlook.draft, tracked) else None
+    return tracked.key in outlook.forecast.gives_way or bool(admission and admission.gave_way)
 
 
 def _passed(

@@ -48,12 +48,14 @@ def forecast_of(draft: Draft, budget: Budget) -> Forecast:
         and not draft.awaits_deadline(claim.tracked)
     }
     waiting = [claim for key, claim in claims.items() if key not in draining]
-    if not waiting:
-        return Forecast(claims)
+    if not claims:
+        return Forecast()
     absences = list(_absences(draft, budget, draining.values()))
     lasting = [vm_id for each in absences if each.ends_at == math.inf for vm_id in each.vm_ids]
     gone = budget.tally(lasting)
-    hopeless = {each.key for each in waiting if broken(each.limits, gone.count(each.vm_ids))}
+    hopeless = {key for key, c in claims.items() if broken(c.limits, gone.count(c.vm_ids))}
+    if not waiting:
+        return Forecast(claims, hopeless=hopeless)
     now, distant_s = draft.now, draft.rules.timings.distant_event_s
     course = Play(now, budget, waiting, hopeless, absences, {}, distant_s).run()
     gives_way: dict[str, float] = {}

@@ -6,11 +6,13 @@ from functools import cached_property
 from typing import Final
 
 from forewarn_contract.policy.document import QUICK_HEARTBEAT_S
+from forewarn_contract.reasons import Standing
 from forewarn_control.core.budget import Budget
 from forewarn_control.core.draft import Draft
 from forewarn_control.core.forecast import Forecast
 from forewarn_control.core.state import Member, TrackedEvent
 from forewarn_protocol.events import AgentPolicy
+from forewarn_protocol.sync import VmFacts
 
 # A large group calls this many times more slowly, which still shows a death within the minute.
 LARGE_GROUP_FACTOR: Final = 4
@@ -18,10 +20,26 @@ LARGE_GROUP_FACTOR: Final = 4
 
 def heartbeat_s(draft: Draft, budget: Budget) -> float:
     """VMs that share a feed call unasked. Others answer only at their next heartbeat."""
-    feeds = {member.scope for member in budget.members.values()}
-    is_quick = len(feeds) > 1 or (len(budget.members) > 1 and not budget.is_large)
+    vms = [each for each in budget.vms.values() if each.standing is not Standing.LEFT]
+    if len(vms) > 1:
+        is_quick = not budget.is_large or len({each.scope for each in vms}) > 1
+    else:
+        is_quick = all(
+            _may_have_peers(each.picture.vm, each.scope)
+            and draft.now - each.heard_since < AgentPolicy.heartbeat_s
+            for each in vms
+        )
     usual_s = QUICK_HEARTBEAT_S if is_quick else AgentPolicy.heartbeat_s
     return draft.rules.policy.heartbeat_s or usual_s
+
+
+def first_heartbeat_s(vm: VmFacts, scope: str) -> float:
+    """The first of a group to start must not be asleep when the rest need it to answer."""
+    return QUICK_HEARTBEAT_S if _may_have_peers(vm, scope) else AgentPolicy.heartbeat_s
+
+
+def _may_have_peers(vm: VmFacts, scope: str) -> bool:
+    return bool(vm.group_tag) or scope != vm.resource_id.lower()
 
 
 class RollCall:
@@ -48,7 +66,7 @@ class RollCall:
                 yield member.vm_id
 
     def is_on(self, forecast: Forecast) -> bool:
-        """Whether an event needs answers now, or will before the next heartbeats are in."""
+        """Whether an event needs answers now, or may before the next heartbeats are in."""
         draft, timings = self._draft, self._draft.rules.timings
         soon = draft.now + heartbeat_s(draft, self._budget) + timings.sweep_s
         claims = (claim for claim in forecast.claims.values() if claim.limits)
@@ -57,8 +75,10 @@ class RollCall:
             tracked = draft.events[claim.key]
             is_near = claim.last_chance - draft.now <= timings.distant_event_s
             is_queued = claim.key in queue and (is_near or claim.key not in forecast.hopeless)
+            # A person may lift a gate or a hold at any moment, with no heartbeat left to spare.
+            may_be_let_go = is_near and claim.able_at <= draft.now < claim.last_chance
             is_due = tracked.admission or is_queued or forecast.starts_at(claim.key) <= soon
-            if is_due and not tracked.is_approved:
+            if (is_due or may_be_let_go) and not tracked.is_approved:
                 return True
         # Those that have moved here still answer for the group that they left, and the reverse.
         return any(

@@ -170,7 +170,7 @@ class TrackedEvent:
     withdrawn_version: int = 0
     # At the head of the queue, so its VMs call often.
     next_up: bool = False
-    # For people. No rule reads them.
+    # For people and agents. No rule here reads them.
     reason: str = ""
     message: str = ""
     # Reasons to wait that history already holds, so that flapping cannot flood it.
@@ -300,14 +300,21 @@ class GroupState:
         return [each for each in self.members.values() if each.standing is not Standing.LEFT]
 
     def counts_on(self, other: "GroupState") -> list[str]:
-        """The VMs of a linked group that are bound for this one, or whose set is partly here."""
+        """The VMs of a linked group that are bound for this one, or may be, or whose set is."""
         here = self.present_members()
         scopes, vm_ids = {each.scope for each in here}, {each.vm_id for each in here}
-        return [
-            each.vm_id
-            for each in other.present_members()
-            if each.vm_id not in vm_ids and (each.scope in scopes or each.bound_for == self.name)
-        ]
+        there = [each for each in other.present_members() if each.vm_id not in vm_ids]
+        rest = {
+            each.vm_id: each
+            for each in there
+            if each.scope not in scopes and each.bound_for != self.name
+        }
+        # A VM that is down cannot show its new tag. If all who could have moved, it will follow.
+        moved_at = next((each.at for each in self.links if each.group == other.name), 0)
+        will_follow = all(
+            each.last_heard < moved_at and (each.silent or each.out_since) for each in rest.values()
+        )
+        return [each.vm_id for each in there if will_follow or each.vm_id not in rest]
 
 
 @dataclass(frozen=True, kw_only=True)

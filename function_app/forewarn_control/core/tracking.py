@@ -1,4 +1,4 @@
-"""Keeping a tracked for each event in step with what its VMs report."""
+"""Keeping each event's row in step with what its VMs report."""
 
 from collections.abc import Collection
 from dataclasses import replace

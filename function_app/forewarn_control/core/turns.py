@@ -13,6 +13,8 @@ TURNS_KEPT: Final = 5
 RECENT_DRAINS: Final = 3
 TURN_MARGIN: Final = 1.5
 DRAIN_MARGIN: Final = 1.2
+# One VM that was stuck for days must not make every hold give way days early.
+MAX_TURN_GROWTH: Final = 6
 
 
 def _kind(event: Event) -> str:
@@ -27,7 +29,9 @@ def learn_turn(draft: Draft, tracked: TrackedEvent) -> None:
         return
     if tracked.admission and tracked.approval and not tracked.event.ends_vm:
         kind, known = _kind(tracked.event), draft.group_row.turns_s
-        recent = (*known.get(kind, ()), draft.now - tracked.admission.at)[-TURNS_KEPT:]
+        earlier = known.get(kind, ())
+        most_s = MAX_TURN_GROWTH * max([draft.rules.timings.first_turn_s, *earlier])
+        recent = (*earlier, min(draft.now - tracked.admission.at, most_s))[-TURNS_KEPT:]
         draft.group_row = replace(draft.group_row, turns_s={**known, kind: recent})
 
 

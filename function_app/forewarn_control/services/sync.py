@@ -9,11 +9,13 @@ from forewarn_control.core.answers import (
     awaits_decision,
     call_interval_s,
     decision_for,
+    policy_for,
     relays_for,
     spread_s,
 )
 from forewarn_control.core.peers import peers_for
 from forewarn_control.core.reports import absorb, has_lost_its_drain
+from forewarn_control.core.roll_call import first_heartbeat_s
 from forewarn_control.core.rolls.orders import order_for, shows_order, turn_call_s, with_order
 from forewarn_control.core.rolls.state import Turn
 from forewarn_control.core.state import GroupRow, Member, Placement, TrackedEvent
@@ -68,6 +70,7 @@ def handle_sync(plane: ControlPlane, caller: Caller, request: SyncRequest) -> Sy
     member = reported.member
     decided = _decisions(plane, reported)
     group_row, events, now = decided.group_row, decided.events, plane.clock()
+    policy = policy_for(member.picture.agent, group_row.policy or member.policy)
     return SyncAnswer(
         mark=request.mark,
         stored=member.mark,
@@ -75,9 +78,10 @@ def handle_sync(plane: ControlPlane, caller: Caller, request: SyncRequest) -> Sy
         group=member.group,
         version=max([group_row.version, *(tracked.version for tracked in events.values())]),
         time=now,
-        next_call_s=_next_call_s(plane, member, decided, now),
+        # This very call may have changed the group's heartbeat.
+        next_call_s=min(_next_call_s(plane, member, decided, now), policy.heartbeat_s),
         spread_s=spread_s(group_row.rows),
-        policy=group_row.policy or member.policy,
+        policy=policy,
         decisions=tuple(decision_for(member, tracked) for tracked in events.values()),
         unavailable=tuple(name for name in group_row.unavailable if events and name != member.name),
         peers=peers_for(member, group_row),
@@ -101,7 +105,8 @@ def _store_report(plane: ControlPlane, placement: Placement, request: SyncReques
     group_row = stored.value if stored else GroupRow(group=group)
     if (policy := group_row.policy) is None:
         current = current_policy(plane.store)
-        policy = current.policy.for_group(group).for_agents(current.version)
+        heartbeat_s = first_heartbeat_s(request.picture.vm, located.placement.scope)
+        policy = current.policy.for_group(group).for_agents(current.version, heartbeat_s)
     now = plane.clock()
     request = replace(request, picture=with_order(request.picture, turns))
     absorbed = absorb(previous, request, located.placement, group_row, policy, now)
