@@ -282,6 +282,15 @@ class TestWhatCountsAsServing:
             each.sync(vm=replace(each.picture.vm, group_tag="front"))
         assert each.report(world.event("Reboot", each)).reason == "budget_full"
 
+    def test_one_left_dead_in_its_old_group_is_dropped_after_the_usual_hour(self):
+        world = World()
+        dead, *others = world.scale_set(3)
+        dead.alive = False
+        for each in others:
+            each.sync(vm=replace(each.picture.vm, group_tag="front"))
+        world.wait(3700)
+        assert each.report(world.event("Reboot", each)).admission
+
     def test_one_that_is_down_beside_a_peer_who_stays_is_nothing_to_the_new_group(self):
         world = World()
         down, _, mover = tagged(world)

@@ -104,10 +104,11 @@ def in_doubt(draft: Draft) -> list[Member]:
 
 def drop_absent(draft: Draft, presence: Mapping[str, Presence]) -> None:
     silence, timings = Silence(draft), draft.rules.timings
+    moved = (each for state in draft.before.linked for each in state.present_members())
     # With nobody heard, the fault may be ours, and there is no peer to make room for.
     is_heard = any(
         is_on_time(each, draft.now) and draft.now - each.heard_since >= timings.stays_out_s
-        for each in draft.present_members()
+        for each in (*draft.present_members(), *moved)
     )
     for member in in_doubt(draft):
         found = presence.get(member.vm_id)
