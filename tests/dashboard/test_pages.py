@@ -80,9 +80,8 @@ def test_links_lead_from_the_overview_to_a_timeline_and_an_events_story(page, da
     drain, impact, recovery = (
         lane.locator(f".part.{part}").bounding_box() for part in ("drain", "impact", "recovery")
     )
-    assert (
-        drain["x"] < impact["x"] < recovery["x"] < lane.locator(".not-before").bounding_box()["x"]
-    )
+    assert drain["x"] < impact["x"] < recovery["x"]
+    expect(lane.locator(".caption")).to_contain_text(re.compile(r"14m \d\ds early"))
     assert impact["width"] / drain["width"] == pytest.approx(120 / 30, rel=0.1)
 
     region(page, "Timeline").get_by_role("link", name="Reboot of web_2").click()
