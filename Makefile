@@ -6,7 +6,7 @@ AZURITE := .tools/azurite/node_modules/azurite/package.json
 PYTEST := $(BIN)/pytest -n 4 --dist worksteal
 WINDOWS_MYPY := $(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 
-.PHONY: demo deploy test test-system lint bench dist
+.PHONY: demo deploy test test-system test-windows lint bench dist
 
 demo: $(INSTALLED)
 	$(BIN)/forewarn demo
@@ -19,6 +19,9 @@ test: $(INSTALLED) $(AZURITE)
 
 test-system: $(INSTALLED) $(AZURITE)
 	$(PYTEST) -m system
+
+test-windows: $(INSTALLED)
+	$(BIN)/pytest -m windows tests/release
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
