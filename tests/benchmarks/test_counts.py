@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import alert_rules, cost, reaction, storage
+from benchmarks import alert_rules, cost, reaction, rolling, storage
 from benchmarks.burst import PARTITION_ROWS_PER_S, burst
 from benchmarks.cost import MONTH_S, Work, bill
 from benchmarks.shapes import Shape
@@ -98,3 +98,11 @@ def test_a_pass_of_several_transactions_frees_each_slot_before_it_fills_it():
     roll_call(world)
     assert len(world.history(step="admitted")) == 120
     assert max(held) == 60
+
+
+def test_a_roll_ends_no_sooner_than_the_least_time(monkeypatch):
+    monkeypatch.setitem(rolling.TURN, "task_s", 20)
+    monkeypatch.setattr(rolling, "TURN_S", sum(rolling.TURN.values()))
+    found = rolling.roll(4)
+    assert (found.done, found.violation, found.least_s) == (4, None, 4 * 180 + 120)
+    assert found.least_s < found.took_s < 1.5 * found.least_s
