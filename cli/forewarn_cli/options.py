@@ -29,6 +29,14 @@ Audience = Annotated[
         rich_help_panel=CONNECTION_PANEL,
     ),
 ]
+AllContexts = Annotated[
+    bool,
+    typer.Option(
+        "--all-contexts",
+        help="Every saved context, side by side.",
+        rich_help_panel=CONNECTION_PANEL,
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
 Everything = Annotated[bool, typer.Option("--all", help="Sum nothing up: list every row.")]
 EventId = Annotated[str, typer.Argument(metavar="EVENT", help="An event's id, or the start of it.")]

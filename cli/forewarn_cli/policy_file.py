@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Final
 
 from forewarn_cli.failures import UsageError, cause_of
+from forewarn_contract.answers import Plan
 from forewarn_contract.policy.document import (
     MAX_POLICY_BYTES,
     PolicyError,
@@ -30,3 +31,9 @@ def read_policy(path: Path) -> str:
     except PolicyError as error:
         raise UsageError(str(error)) from error
     return text
+
+
+def refuse_if_empty(path: Path, text: str, plan: Plan) -> None:
+    """It is what a failed download or redirect leaves, and would lift every floor and window."""
+    if plan.diff and not text.strip():
+        raise UsageError(f"{path} is empty. To go back to the defaults, put [defaults] in it.")

@@ -185,7 +185,7 @@ def test_a_server_that_is_not_there_is_named():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{reserved.getsockname()[1]}"
-        assert f"Nothing answers at {url}. Check --url" in Cli(url).error(*HOLD)
+        assert f"Nothing answers at {url}. Check the address" in Cli(url).error(*HOLD)
 
 
 @pytest.mark.parametrize(

@@ -116,6 +116,14 @@ def test_a_bad_file_is_named_and_kept_and_an_address_still_works(offline, cli, f
     cli("status")
 
 
+def test_a_current_context_that_does_not_exist_is_named_until_one_is_chosen(offline, sample, file):
+    file.write_text(SAMPLE.read_text().replace('current = "prod"', 'current = "prd"'))
+    for words in (["status"], ["context", "list"]):
+        assert "`current` is 'prd'" in offline(*words, code=2).stderr
+    offline("context", "use", "trial")
+    assert current(offline) == ["trial"]
+
+
 def test_writers_side_by_side_lose_nothing_and_keep_a_link(file, tmp_path):
     file.parent.mkdir()
     file.symlink_to(tmp_path / "dotfile")

@@ -68,7 +68,7 @@ def test_anothers_hold_is_named_first_and_a_person_is_asked(cli, world, monkeypa
     world.scale_set(1)
     place_hold(world.plane, "prod/web", 3 * 86400, "Sale", "colleague")
     with monkeypatch.context() as terminal:
-        terminal.setattr("forewarn_cli.commands.overrides._can_ask", lambda: True)
+        terminal.setattr("forewarn_cli.client.holds._can_ask", lambda: True)
         assert "Nothing was changed" in cli(*words, code=1).stderr
     assert [hold.actor for hold in world.status().holds] == ["colleague"]
     assert f"This {verb} the hold on prod/web, by colleague until " in cli(*words).stderr

@@ -111,7 +111,7 @@ class ControlClient:
             return f"The proxy could not reach {self.url}. Check HTTPS_PROXY and NO_PROXY."
         if _never_connected(error):
             check = "your network" if self._scope else "that `forewarn serve` is running"
-            return f"Nothing answers at {self.url}. Check --url, and {check}."
+            return f"Nothing answers at {self.url}. Check the address, and {check}."
         if method == "GET":
             return f"The control plane at {self.url} did not finish its answer. Try again."
         return (

@@ -28,6 +28,10 @@ MAX_EVENTS_LOOKED_UP: Final = 25
 Filters = Mapping[str, str | None]
 
 
+class NoSuchGroup(UsageError):
+    """Neither now nor in the period."""
+
+
 def read_past(client: ControlClient, wanted: Period, group: str | None) -> tuple[Past, float]:
     """With the control plane's time, at which the period ends if it has yet to."""
     status = parsed(Status, client.get("status", group=group))
@@ -40,7 +44,7 @@ def read_past(client: ControlClient, wanted: Period, group: str | None) -> tuple
     watched_until = (status.last_sweep or 0) if status.sweep_is_late else math.inf
     stretches = stretches_of(records, found, watched_until)
     if group and not (status.groups or stretches):
-        raise UsageError(_no_such_group(client, group))
+        raise NoSuchGroup(_no_such_group(client, group))
     deeds = [record for record in records if record.is_by_a_person]
     notes = [record for record in records if record.step == Step.NOTED]
     rolls = sorted(rolls_in(records, period), key=lambda each: each.time)

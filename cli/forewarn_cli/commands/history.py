@@ -4,15 +4,15 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Annotated, Any, Final
 
 import typer
 
 from forewarn_cli.failures import UsageError
-from forewarn_cli.options import AsJson, Audience, EventId, Url
+from forewarn_cli.options import AllContexts, AsJson, Audience, EventId, Url
 from forewarn_cli.output import print_json, stderr
-from forewarn_cli.screens.exports import export_csv, export_json
+from forewarn_cli.screens.exports import CSV_COLUMNS, export_csv, export_json
 from forewarn_cli.screens.pager import paged_screen
 from forewarn_cli.times import read_time
 from forewarn_protocol.clock import iso_time
@@ -61,6 +61,7 @@ def history(
     no_pager: NoPager = False,
     url: Url = None,
     audience: Audience = None,
+    all_contexts: AllContexts = False,
 ) -> None:
     """Show what happened, oldest first.
 
@@ -85,13 +86,25 @@ def history(
         "actor": actor,
         "text": text,
     }
-    pages: Iterable[Page] = _pages(ControlClient(url, audience), query)
-    if limit:
-        pages = [list(deque(chain.from_iterable(pages), maxlen=min(limit, sys.maxsize)))]
-    if as_json or as_csv:
-        (export_json if as_json else export_csv)(chain.from_iterable(pages))
-    elif not _show(pages, paged=not no_pager):
-        stderr().print(_nothing_found(query), soft_wrap=True)
+
+    def put_out(pages: Iterable[Page], missing: Page) -> None:
+        if limit:
+            pages = [list(deque(chain.from_iterable(pages), maxlen=min(limit, sys.maxsize)))]
+        pages = chain(pages, [missing])
+        if as_json:
+            export_json(chain.from_iterable(pages))
+        elif as_csv:
+            export_csv(chain.from_iterable(pages), ("context",) * all_contexts + CSV_COLUMNS)
+        elif not _show(pages, paged=not no_pager):
+            stderr().print(_nothing_found(query), soft_wrap=True)
+
+    if not all_contexts:
+        put_out(_pages(ControlClient(url, audience), query), [])
+        return
+    from forewarn_cli.contexts.history import merged
+
+    with merged(lambda client: _pages(client, query)) as (records, missing):
+        put_out(iter(lambda: list(islice(records, PAGE_RECORDS)), []), missing)
 
 
 def _steps(given: list[str]) -> str | None:
@@ -134,15 +147,14 @@ def _pages(client: "ControlClient", query: Mapping[str, str | None]) -> Iterator
 def _show(pages: Iterable[Page], *, paged: bool) -> bool:
     """Whether there was anything to show."""
     from forewarn_cli.client.control import parsed
-    from forewarn_cli.screens.history import write_history
-    from forewarn_contract.records import Record
+    from forewarn_cli.screens.history import Row, write_history
 
     # Signing in, and its failures, come before the pager takes the terminal.
     filled = filter(None, pages)
     if (first := next(filled, None)) is None:
         return False
     with paged_screen(wanted=paged) as screen:
-        write_history(screen, (parsed(list[Record], page) for page in chain([first], filled)))
+        write_history(screen, (parsed(list[Row], page) for page in chain([first], filled)))
     return True
 
 

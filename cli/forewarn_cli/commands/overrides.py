@@ -1,25 +1,17 @@
 """`forewarn hold`, `release`, `approve` and `forget`."""
 
-import sys
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from forewarn_cli.estate.asking import ask
 from forewarn_cli.failures import Failure, UsageError
-from forewarn_cli.options import AsJson, Audience, Url
-from forewarn_cli.output import one_line, print_json, stderr, stdout
+from forewarn_cli.options import AllContexts, AsJson, Audience, Url
+from forewarn_cli.output import one_line, print_json, stdout
 from forewarn_cli.screens.screen import Screen
 from forewarn_cli.times import read_duration, read_end
 from forewarn_protocol.clock import iso_time
 from forewarn_protocol.limits import MAX_HOLD_DAYS
-
-if TYPE_CHECKING:
-    from forewarn_cli.client.control import ControlClient
-    from forewarn_contract.answers import HoldView
-    from forewarn_contract.holds import HoldsTouched
 
 Groups = Annotated[
     str, typer.Argument(metavar="GROUP", help="A group's name, or a glob in quotes.")
@@ -52,6 +44,7 @@ def hold(
     as_json: AsJson = False,
     url: Url = None,
     audience: Audience = None,
+    all_contexts: AllContexts = False,
 ) -> None:
     """Bring no Platform maintenance forward, for a time.
 
@@ -64,6 +57,8 @@ def hold(
       forewarn hold '*' --for 30m --reason "Incident 1234" --strict
     """
     from forewarn_cli.client.control import ControlClient, parsed
+    from forewarn_cli.client.holds import say_first, touched_by
+    from forewarn_cli.contexts.holds import hold_everywhere
     from forewarn_cli.screens.holds import write_hold
     from forewarn_cli.screens.status import NAMING_HINT
     from forewarn_contract.answers import HoldPlaced
@@ -82,8 +77,11 @@ def hold(
     if not reason.strip():
         raise UsageError("--reason is empty. Say why, for whoever finds the hold.")
     request = {"group": group, **end, "reason": reason.strip(), "strict": strict}
+    if all_contexts:
+        hold_everywhere(group, request, yes=yes, as_json=as_json)
+        return
     client = ControlClient(url, audience)
-    _say_first(client, "replaces", _touched(client, group).replaced, yes=yes)
+    say_first("replaces", [("", client, touched_by(client, group).replaced)], yes=yes)
     document = client.post("hold", request)
     placed = parsed(HoldPlaced, document)
     if not placed.groups:
@@ -107,6 +105,7 @@ def release(
     as_json: AsJson = False,
     url: Url = None,
     audience: Audience = None,
+    all_contexts: AllContexts = False,
 ) -> None:
     """Lift a hold, or all those that a glob covers.
 
@@ -115,53 +114,23 @@ def release(
       forewarn release '*'
     """
     from forewarn_cli.client.control import ControlClient, parsed
+    from forewarn_cli.client.holds import say_first, touched_by
+    from forewarn_cli.contexts.holds import release_everywhere
+    from forewarn_cli.screens.holds import after_release
     from forewarn_contract.answers import HoldView
 
+    if all_contexts:
+        release_everywhere(group, reason, yes=yes, as_json=as_json)
+        return
     client = ControlClient(url, audience)
-    touched = _touched(client, group)
-    _say_first(client, "lifts", touched.lifted, yes=yes)
+    touched = touched_by(client, group)
+    say_first("lifts", [("", client, touched.lifted)], yes=yes)
     document = client.post("release", {"group": group, "reason": reason})
     if as_json:
         print_json(document)
         return
-    for each in parsed(list[HoldView], document):
-        _say(f"Released {each.match}, held by {each.actor}: {each.reason}")
-    for each in touched.remaining:
-        _say(f"Still on: {_described(each)}")
-
-
-def _touched(client: "ControlClient", group: str) -> "HoldsTouched":
-    from forewarn_cli.client.control import parsed
-    from forewarn_contract.answers import Status
-    from forewarn_contract.holds import holds_touched
-
-    return holds_touched(group, parsed(Status, client.get("status", group=group.strip())).holds)
-
-
-def _say_first(
-    client: "ControlClient", verb: str, holds: Sequence["HoldView"], *, yes: bool
-) -> None:
-    """Only a person at a terminal is asked, so that scripts go on as they always have."""
-    from forewarn_cli.client.control import parsed
-    from forewarn_contract.answers import Identity
-
-    for each in holds:
-        stderr().print(one_line(f"This {verb} {_described(each)}"), soft_wrap=True)
-    if holds and not yes and _can_ask():
-        me = parsed(Identity, client.get("me")).name
-        if any(each.actor != me for each in holds):
-            ask("That is someone else's. Go on?")
-
-
-def _can_ask() -> bool:
-    return bool(sys.stdin and sys.stdin.isatty()) and stderr().is_terminal
-
-
-def _described(hold: "HoldView") -> str:
-    kind = "strict hold" if hold.strict else "hold"
-    return (
-        f"the {kind} on {hold.match}, by {hold.actor} until {iso_time(hold.until)}: {hold.reason}"
-    )
+    for sentence in after_release(parsed(list[HoldView], document), touched.remaining):
+        _say(sentence)
 
 
 def approve(

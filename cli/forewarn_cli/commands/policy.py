@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from forewarn_cli.failures import UsageError
-from forewarn_cli.options import AsJson, Audience, Everything, Url
+from forewarn_cli.options import AllContexts, AsJson, Audience, Everything, Url
 from forewarn_cli.output import inert, one_line, print_json, stderr, stdout
 from forewarn_cli.screens.screen import Screen
 from forewarn_cli.screens.words import utc
@@ -45,6 +45,7 @@ def plan(
     as_json: AsJson = False,
     url: Url = None,
     audience: Audience = None,
+    all_contexts: AllContexts = False,
 ) -> None:
     """Show what a file would change, group by group.
 
@@ -53,11 +54,15 @@ def plan(
       forewarn policy plan policy.toml --json | jq '.base_version'
     """
     from forewarn_cli.client.control import ControlClient, parsed
+    from forewarn_cli.contexts.policy import plan_everywhere
     from forewarn_cli.policy_file import read_policy
     from forewarn_cli.screens.plan import write_plan
     from forewarn_contract.answers import Plan
 
     text = read_policy(file)
+    if all_contexts:
+        plan_everywhere(file, text, everything=everything, as_json=as_json)
+        return
     document = ControlClient(url, audience).post("policy/plan", {"text": text})
     if as_json:
         print_json(document)
@@ -83,6 +88,7 @@ def apply(
     as_json: AsJson = False,
     url: Url = None,
     audience: Audience = None,
+    all_contexts: AllContexts = False,
 ) -> None:
     """Make a file the live policy, as a new version.
 
@@ -91,27 +97,27 @@ def apply(
       forewarn policy apply policy.toml --base-version 7
     """
     from forewarn_cli.client.control import ControlClient, parsed
-    from forewarn_cli.policy_file import read_policy
-    from forewarn_cli.screens.plan import effect_of, write_warnings
+    from forewarn_cli.contexts.policy import apply_everywhere
+    from forewarn_cli.policy_file import read_policy, refuse_if_empty
+    from forewarn_cli.screens.plan import write_applied
     from forewarn_contract.answers import Applied, Plan
 
+    if all_contexts:
+        if base_version is not None:
+            raise UsageError("Each context counts its own versions. Give --base-version to one.")
+        apply_everywhere(file, read_policy(file), allow_unmatched=allow_unmatched, as_json=as_json)
+        return
     text, client = read_policy(file), ControlClient(url, audience)
     planned = parsed(Plan, client.post("policy/plan", {"text": text}))
-    # It is what a failed download or redirect leaves, and would lift every floor and window.
-    if planned.diff and not text.strip():
-        raise UsageError(f"{file} is empty. To go back to the defaults, put [defaults] in it.")
+    refuse_if_empty(file, text, planned)
     base = planned.base_version if base_version is None else base_version
     request = {"text": text, "base_version": base, "allow_unmatched": allow_unmatched}
     document = client.post("policy/apply", request)
     if as_json:
         print_json(document)
         return
-    screen, applied = Screen(), parsed(Applied, document)
-    if applied.changed:
-        screen.say(f"Applied {file} as version {applied.version}.", effect_of(planned))
-    else:
-        screen.say(f"{file} is live already, as version {applied.version}.")
-    write_warnings(screen, planned, applied=True)
+    screen = Screen()
+    write_applied(screen, file, parsed(Applied, document), planned)
     screen.show()
 
 

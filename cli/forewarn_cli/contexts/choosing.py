@@ -87,14 +87,13 @@ def _choose(name: str | None, arguments: Arguments, origins: Mapping[str, str]) 
             raise UsageError(f"{clash}. Drop one of them.")
         return context
     # Even an empty --url, as from a script's unset variable, must not fall to the current context.
-    if "url" in origins or not (saved := read()).current:
+    if "url" in origins or not (current := read().in_use()):
         return None
-    context = saved.named(saved.current)
-    if clash := next(_clashes(context, arguments, origins), None):
+    if clash := next(_clashes(current, arguments, origins), None):
         note = f"{clash}, so that context is not used. To name one, give --context."
         stderr().print(note, style="yellow", soft_wrap=True)
         return None
-    return context
+    return current
 
 
 def _clashes(context: "Context", arguments: Arguments, origins: Mapping[str, str]) -> Iterator[str]:

@@ -99,7 +99,7 @@ def list_(as_json: AsJson = False) -> None:
         screen.show()
     else:
         stderr().print(f"No context is saved. {HOW_TO_ADD}", soft_wrap=True)
-    if current := saved.contexts.get(saved.current or ""):
+    if current := saved.in_use():
         _warn_of_the_variable(current.url)
 
 

@@ -16,6 +16,7 @@ import tomli
 from forewarn_cli.client.control import ControlClient
 from forewarn_cli.failures import Failure, UsageError, cause_of
 from forewarn_contract.wording import listed
+from forewarn_protocol.typos import pasted_character_hint
 
 FORMAT: Final = 1
 MAX_FILE_BYTES: Final = 256 * 1024
@@ -36,6 +37,14 @@ class Context:
 class Saved:
     contexts: dict[str, Context] = field(default_factory=dict)
     current: str | None = None
+
+    def in_use(self) -> Context | None:
+        if self.current and self.current not in self.contexts:
+            raise UsageError(
+                f"{path()}: `current` is {self.current!r}, but no context has that name. "
+                "Choose one with `forewarn context use`."
+            )
+        return self.contexts.get(self.current or "")
 
     def named(self, name: str) -> Context:
         if found := self.contexts.get(name.strip().lower()):
@@ -79,8 +88,10 @@ def read() -> Saved:
         problem = f"It cannot be read: {cause_of(error)}."
     except UnicodeDecodeError:
         problem = "It is not UTF-8 text. Save it as UTF-8."
-    except (ValueError, RecursionError) as error:
-        problem = f"It is not valid TOML: {error}."
+    except RecursionError:
+        problem = "It is nested too deeply."
+    except ValueError as error:
+        problem = f"It is not valid TOML: {error}{pasted_character_hint(error)}"
     except UsageError as error:
         problem = str(error)
     raise UsageError(f"{path()}: {problem}")

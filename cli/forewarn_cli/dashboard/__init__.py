@@ -5,13 +5,14 @@ from typing import Annotated
 
 import typer
 
-from forewarn_cli.options import Audience, Url
-from forewarn_cli.output import stderr, stdout
+from forewarn_cli.options import AllContexts, Audience, Url
+from forewarn_cli.output import one_line, stderr, stdout
 
 
 def dashboard(
     url: Url = None,
     audience: Audience = None,
+    all_contexts: AllContexts = False,
     port: Annotated[
         int, typer.Option(min=0, max=65535, show_default="a free one", help="The loopback port.")
     ] = 0,
@@ -25,19 +26,33 @@ def dashboard(
 
     Examples:
       forewarn dashboard --url http://127.0.0.1:7071
+      forewarn dashboard --all-contexts
       forewarn dashboard --port 8400 --no-open
     """
     from forewarn_cli.client.control import ControlClient
+    from forewarn_cli.contexts.across import Planes
     from forewarn_cli.dashboard.server import Dashboard
 
-    client = ControlClient(url, audience)
     # A wrong address or a lapsed sign-in is best told here, where it can be mended.
-    client.get("me")
-    with Dashboard(client, port) as served, suppress(KeyboardInterrupt):
+    planes = Planes.saved() if all_contexts else None
+    if planes:
+        replies = planes.ask(lambda client: client.get("me"))
+        for name in replies.failures:
+            stderr().print(one_line(f"{name}: {replies.trouble(name)}"), soft_wrap=True)
+        if not replies.answers:
+            replies.check()
+        server, subject = Dashboard(planes.clients, port), ", ".join(planes.clients)
+    else:
+        client = ControlClient(url, audience)
+        client.get("me")
+        server, subject = Dashboard(client, port), client.url
+    with server as served, suppress(KeyboardInterrupt):
         stdout().print(served.url, soft_wrap=True)
-        stderr().print(f"Showing {client.url}. Ctrl-C stops the dashboard.", soft_wrap=True)
+        stderr().print(f"Showing {subject}. Ctrl-C stops the dashboard.", soft_wrap=True)
         if served.has_key:
             stderr().print("The address holds a key to your sign-in: keep it to yourself.")
         if not no_open:
             served.open_in_browser()
         served.wait()
+    if planes:
+        replies.check()

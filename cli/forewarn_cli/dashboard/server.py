@@ -4,12 +4,16 @@ import html
 import secrets
 import threading
 import webbrowser
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Final, Self
 
+from starlette.types import ASGIApp
+
 from forewarn_cli.client.control import ControlClient
+from forewarn_cli.dashboard.contexts import ByContext, only_unnamed
 from forewarn_cli.dashboard.guard import Guard
 from forewarn_cli.dashboard.routes import create_app
 from forewarn_cli.failures import Failure, cause_of
@@ -25,17 +29,23 @@ WAKE_S: Final = 0.5
 class Dashboard:
     """Serves from a thread, within a `with` block."""
 
-    def __init__(self, client: ControlClient, port: int = 0) -> None:
+    def __init__(self, planes: ControlClient | Mapping[str, ControlClient], port: int = 0) -> None:
+        """`planes` is one control plane, or every context's by name."""
+        app: ASGIApp
+        if isinstance(planes, Mapping):
+            clients, app = list(planes.values()), ByContext(planes)
+        else:
+            clients, app = [planes], only_unnamed(create_app(planes))
         try:
             listener = listen(port)
         except OSError as error:
             raise Failure(f"Cannot serve on port {port}: {cause_of(error)}.") from error
         # Every user of this machine can reach the port. With plain http the control plane is on
         # loopback and open to them anyway; otherwise the key keeps them from the sign-in.
-        self.has_key = client.url.startswith("https:")
+        self.has_key = any(client.url.startswith("https:") for client in clients)
         key = secrets.token_urlsafe(KEY_BYTES) if self.has_key else None
         self.url = f"http://{LOOPBACK}:{listener.getsockname()[1]}/{f'#key={key}' if key else ''}"
-        self._server = loopback_server(Guard(create_app(client), key))
+        self._server = loopback_server(Guard(app, key))
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
         self._cleanup = ExitStack()
         self._cleanup.enter_context(listener)

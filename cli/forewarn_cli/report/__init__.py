@@ -7,7 +7,7 @@ from typing import Annotated, Final
 import typer
 
 from forewarn_cli.failures import UsageError
-from forewarn_cli.options import AsJson, Audience, Url
+from forewarn_cli.options import AllContexts, AsJson, Audience, Url
 from forewarn_cli.times import read_month, read_time
 
 DEFAULT_SPAN_S: Final = 30 * 86400
@@ -32,6 +32,7 @@ def report(
     as_html: Annotated[bool, typer.Option("--html", help="Print one page, with charts.")] = False,
     url: Url = None,
     audience: Audience = None,
+    all_contexts: AllContexts = False,
 ) -> None:
     """Show what a period's events did to each group, and who stepped in.
 
@@ -41,6 +42,7 @@ def report(
     """
     from forewarn_cli.client.control import ControlClient
     from forewarn_cli.client.past import read_past
+    from forewarn_cli.contexts.report import report_everywhere
     from forewarn_cli.report.exports import print_csv, print_report_json
     from forewarn_cli.report.page import print_html
     from forewarn_cli.report.screen import print_tables
@@ -50,6 +52,9 @@ def report(
     if as_json + as_csv + as_html > 1:
         raise UsageError("Choose one of --json, --csv and --html.")
     period = Period(*_edges(month, since, until))
+    if all_contexts:
+        report_everywhere(period, group, as_json=as_json, as_csv=as_csv, as_html=as_html)
+        return
     client = ControlClient(url, audience)
     found = report_of(*read_past(client, period, group))
     if as_json:

@@ -20,7 +20,32 @@ POLICY: Final = "default-src 'none'; style-src 'unsafe-inline'"
 
 
 def print_html(report: Report, subject: str) -> None:
-    title, doubt = f"Forewarn report, {words.period_in_words(report)}", words.caveat(report)
+    title = f"Forewarn report, {words.period_in_words(report)}"
+    _print_page(title, _tag("p.muted", subject), *_parts(report))
+
+
+def print_html_of_several(totals: words.Table, reports: Mapping[str, Report], subject: str) -> None:
+    parts = [_section(totals)]
+    for context, report in reports.items():
+        parts += [
+            _tag("h1.context", context),
+            _tag("p.muted", f"{subject}, {words.period_in_words(report)}"),
+            *_parts(report, context),
+        ]
+    _print_page("Forewarn report, all contexts", *parts)
+
+
+def _parts(report: Report, context: str = "") -> Iterator[Element]:
+    figures = zip(words.GROUP_HEADINGS[1:], words.figures(report.total), strict=True)
+    yield _tag("dl", *(_tag("div", _tag("dt", name), _tag("dd", text)) for name, text in figures))
+    if doubt := words.caveat(report):
+        yield _tag("p.caveat", doubt)
+    yield _tag("div.charts", *_charts(report))
+    for table in words.tables(report):
+        yield _section(table._replace(title=f"{table.title} in {context}") if context else table)
+
+
+def _print_page(title: str, *parts: Element) -> None:
     style = Element("style")
     style.text = STYLES.read_text(encoding="utf-8")
     head = _tag(
@@ -31,16 +56,7 @@ def print_html(report: Report, subject: str) -> None:
         _tag("title", title),
         style,
     )
-    figures = zip(words.GROUP_HEADINGS[1:], words.figures(report.total), strict=True)
-    body = _tag(
-        "body",
-        _tag("h1", title),
-        _tag("p.muted", subject),
-        _tag("dl", *(_tag("div", _tag("dt", name), _tag("dd", text)) for name, text in figures)),
-        *([_tag("p.caveat", doubt)] if doubt else []),
-        _tag("div.charts", *_charts(report)),
-        *map(_section, words.tables(report)),
-    )
+    body = _tag("body", _tag("h1", title), *parts)
     # In ASCII, which survives any shell's redirection.
     markup = tostring(_tag("html", head, body, lang="en"), "us-ascii", method="html").decode()
     sys.stdout.write(f"<!doctype html>\n{markup}\n")

@@ -6,6 +6,7 @@ from forewarn_cli.output import styled
 from forewarn_cli.report.tables import (
     GROUP_HEADINGS,
     Row,
+    Table,
     caveat,
     figures,
     period_in_words,
@@ -18,19 +19,27 @@ from forewarn_contract.interruptions.report import Report
 
 def print_tables(report: Report, subject: str) -> None:
     screen = Screen()
+    write_report(screen, report, subject)
+    screen.show()
+
+
+def write_report(screen: Screen, report: Report, subject: str) -> None:
     screen.heading(f"{subject}, {period_in_words(report)}")
     screen.table((), zip(GROUP_HEADINGS[1:], figures(report.total), strict=True))
     if doubt := caveat(report):
         screen.say(styled(doubt, WARN), indent=INDENT)
     ids = short_ids(screen, (each.event_id for each in report.events))
     for table in tables(report):
-        screen.heading(table.title)
-        if table.rows:
-            lines = (line for row in table.rows for line in _lines(row, ids))
-            screen.table([each.upper() for each in table.headings], lines)
-        else:
-            screen.say(table.if_empty, indent=INDENT)
-    screen.show()
+        write_table(screen, table, ids)
+
+
+def write_table(screen: Screen, table: Table, ids: Mapping[str, str]) -> None:
+    screen.heading(table.title)
+    if table.rows:
+        lines = (line for row in table.rows for line in _lines(row, ids))
+        screen.table([each.upper() for each in table.headings], lines)
+    else:
+        screen.say(table.if_empty, indent=INDENT)
 
 
 def _lines(row: Row, ids: Mapping[str, str]) -> Iterator[Sequence[Cell]]:

@@ -1,6 +1,7 @@
 """Records of history."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Final
 
@@ -16,9 +17,10 @@ from forewarn_protocol.clock import iso_time
 DAY: Final = "%a %Y-%m-%d, UTC"
 TIME_OF_DAY: Final = "%H:%M:%S"
 MIN_MESSAGE_CELLS: Final = 36
+# The reason of a row that stands for the records of a context that gave none.
+NOT_READ: Final = "not_read"
 
 _PIPE_HEADINGS: Final = [
-    "TIME",
     "GROUP",
     "VM",
     "EVENT",
@@ -32,7 +34,19 @@ _PIPE_HEADINGS: Final = [
 _STYLES: Final = {"bad": BAD, "warn": WARN, "good": GOOD}
 
 
+@dataclass(frozen=True, kw_only=True)
+class Row(Record):
+    # Only with --all-contexts.
+    context: str = ""
+
+    @property
+    def where(self) -> list[str]:
+        return [self.context, self.group] if self.context else [self.group]
+
+
 def step_cell(record: Record) -> Text:
+    if record.reason == NOT_READ:
+        return styled(record.step, BAD)
     return styled(record.step, _STYLES.get(tone_of(record.step, record.reason), ""))
 
 
@@ -46,18 +60,19 @@ def message_cell(record: Record, *, footnoted: bool = True) -> Text:
     return Text.assemble(message, "\n" if "\n" in message else " ", styled(footnote, FAINT))
 
 
-def write_history(screen: Screen, pages: Iterable[Sequence[Record]]) -> None:
+def write_history(screen: Screen, pages: Iterable[Sequence[Row]]) -> None:
     """Shows each page as it comes."""
     last_day = ""
     for number, page in enumerate(filter(None, pages)):
         if screen.is_terminal:
             last_day = _write_days(screen, page, last_day)
         else:
-            screen.table(() if number else _PIPE_HEADINGS, map(_pipe_row, page), indent=0)
+            headings = ["TIME", *["CONTEXT"] * bool(page[0].context), *_PIPE_HEADINGS]
+            screen.table(() if number else headings, map(_pipe_row, page), indent=0)
         screen.show()
 
 
-def _write_days(screen: Screen, page: Sequence[Record], last_day: str) -> str:
+def _write_days(screen: Screen, page: Sequence[Row], last_day: str) -> str:
     ids = short_ids(screen, (record.event_id for record in page))
     for day, records in groupby(page, key=lambda record: utc(record.time, DAY)):
         if day != last_day:
@@ -66,7 +81,7 @@ def _write_days(screen: Screen, page: Sequence[Record], last_day: str) -> str:
             [
                 utc(record.time, TIME_OF_DAY),
                 step_cell(record),
-                record.group,
+                *record.where,
                 record.vm,
                 f"{record.event_type} {ids[record.event_id]}",
                 message_cell(record),
@@ -78,10 +93,10 @@ def _write_days(screen: Screen, page: Sequence[Record], last_day: str) -> str:
     return last_day
 
 
-def _pipe_row(record: Record) -> list[Cell]:
+def _pipe_row(record: Row) -> list[Cell]:
     return [
         iso_time(record.time),
-        record.group,
+        *record.where,
         record.vm,
         record.event_id,
         record.event_type,

@@ -1,13 +1,15 @@
-"""A hold that was placed, and what it cannot stop."""
+"""A hold that was placed, with what it cannot stop, or released."""
 
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 from forewarn_cli.output import styled
 from forewarn_cli.screens.events import HEADINGS, event_row, more_row
 from forewarn_cli.screens.screen import INDENT, STRONG, WARN, Screen
 from forewarn_cli.screens.words import relative, short_ids, utc
-from forewarn_contract.answers import HoldPlaced
+from forewarn_contract.answers import HoldPlaced, HoldView
 from forewarn_contract.wording import counted, listed
+from forewarn_protocol.clock import iso_time
 
 EVENTS_SHOWN: Final = 15
 LIMITS: Final = (
@@ -19,6 +21,18 @@ GIVES_WAY: Final = (
     "It gives way, and alerts, where waiting would break a limit. With --strict it does not."
 )
 STRICT: Final = "It is strict: it alerts if waiting will break a limit, and does not give way."
+
+
+def described(hold: HoldView) -> str:
+    kind = "strict hold" if hold.strict else "hold"
+    return (
+        f"the {kind} on {hold.match}, by {hold.actor} until {iso_time(hold.until)}: {hold.reason}"
+    )
+
+
+def after_release(lifted: Iterable[HoldView], remaining: Iterable[HoldView]) -> Iterator[str]:
+    yield from (f"Released {each.match}, held by {each.actor}: {each.reason}" for each in lifted)
+    yield from (f"Still on: {described(each)}" for each in remaining)
 
 
 def write_hold(screen: Screen, placed: HoldPlaced) -> None:

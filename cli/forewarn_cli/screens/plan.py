@@ -1,6 +1,7 @@
 """`forewarn policy plan`: what a file would change, and what it would mean for each group."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Final
 
 from rich.text import Text
@@ -8,7 +9,7 @@ from rich.text import Text
 from forewarn_cli.output import inert, styled
 from forewarn_cli.screens.screen import BAD, FAINT, GOOD, INDENT, STRONG, WARN, Cell, Screen
 from forewarn_cli.screens.words import in_natural_order
-from forewarn_contract.answers import GroupPlan, Plan, PolicyValues
+from forewarn_contract.answers import Applied, GroupPlan, Plan, PolicyValues
 from forewarn_contract.policy.document import BUILT_IN_BUDGET
 from forewarn_contract.quorum import quorum_of, quorum_problem
 from forewarn_contract.wording import counted, listed
@@ -31,6 +32,14 @@ def write_plan(screen: Screen, plan: Plan) -> None:
     screen.say(styled(effect_of(plan), STRONG))
     if screen.has_left_out:
         screen.say(styled("To see every name, add --all.", FAINT))
+
+
+def write_applied(screen: Screen, file: Path, applied: Applied, plan: Plan) -> None:
+    if applied.changed:
+        screen.say(f"Applied {file} as version {applied.version}.", effect_of(plan))
+    else:
+        screen.say(f"{file} is live already, as version {applied.version}.")
+    write_warnings(screen, plan, applied=True)
 
 
 def effect_of(plan: Plan) -> str:

@@ -5,13 +5,15 @@ import { patch } from "./core/dom.js";
 import { Feed } from "./core/feed.js";
 import * as places from "./core/places.js";
 import { current } from "./core/route.js";
-import { session } from "./core/session.js";
+import { context, session, showsAll } from "./core/session.js";
+import * as contexts from "./pages/contexts.js";
 import * as event from "./pages/event.js";
 import * as group from "./pages/group.js";
 import * as history from "./pages/history.js";
 import * as overview from "./pages/overview.js";
 import * as summary from "./pages/summary.js";
 import { shell } from "./parts/shell.js";
+import { pending } from "./parts/widgets.js";
 
 // A page exports `title(params)`, `sources(params)` and `view(feeds, params)`.
 const PAGES = new Map(Object.entries({ overview, group, event, history, summary }));
@@ -25,7 +27,7 @@ function navigate(isNewFilter = false) {
   adoptKey();
   const { page: typed, params } = current();
   const name = PAGES.has(typed) ? typed : "overview";
-  const page = PAGES.get(name);
+  const page = showsAll ? contexts : PAGES.get(name);
   const before = shown;
   const step = isNewFilter ? places.currentStep(before.step) : places.currentStep();
   const hasMoved = step !== before.step;
@@ -42,16 +44,24 @@ function navigate(isNewFilter = false) {
   for (const [role, feed] of Object.entries(before.feeds)) {
     if (feed !== shown.feeds[role]) feed.stop();
   }
-  document.title = `${page.title(params)} · Forewarn`;
+  document.title = [page.title(params), context, "Forewarn"].filter(Boolean).join(" · ");
   draw();
   if (hasMoved && before.step) places.arrive(step);
 }
 
 function draw() {
   const { step, name, page, params, feeds } = shown;
+  const content = showsAll && !me.data ? pending(me) : page.view(feeds, params);
+  // Over all contexts, each has its own freshness, which its row shows.
+  const frame = shell({ name, step, feeds: showsAll ? { me } : feeds, content });
+  patch(document.getElementById("app"), frame);
+}
+
+/** The overview of all contexts learns from this which they are. */
+function identified() {
   session.me = me.data;
-  const content = page.view(feeds, params);
-  patch(document.getElementById("app"), shell({ name, step, feeds, content }));
+  if (showsAll) navigate(true);
+  else draw();
 }
 
 function refresh() {
@@ -61,7 +71,7 @@ function refresh() {
 }
 
 adoptKey();
-const me = new Feed({ route: "me", everyS: IDENTITY_EVERY_S }, draw);
+const me = new Feed({ route: "me", everyS: IDENTITY_EVERY_S }, identified);
 navigate();
 setInterval(() => document.hidden || draw(), REDRAW_MS);
 addEventListener("hashchange", (change) => {

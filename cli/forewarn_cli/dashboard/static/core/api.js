@@ -1,5 +1,7 @@
 // Calls to the dashboard's own server, which holds the sign-in.
 
+import { context } from "./session.js";
+
 const KEY = "forewarn-key";
 const UNREACHABLE = "The dashboard's server does not answer. Is `forewarn dashboard` running?";
 
@@ -15,7 +17,7 @@ export function adoptKey() {
   const key = /^#key=([\w-]+)$/.exec(location.hash)?.[1];
   if (key) {
     localStorage.setItem(KEY, key);
-    history.replaceState(null, "", "/#/");
+    history.replaceState(null, "", `/${location.search}#/`);
   }
 }
 
@@ -24,16 +26,17 @@ export function searchOf(params) {
   return given.length ? `?${new URLSearchParams(given)}` : "";
 }
 
-export function get(route, query = {}, signal = undefined) {
-  return call(`${route}${searchOf(query)}`, { signal });
+export function get(route, query = {}, signal = undefined, from = context) {
+  return call(`${route}${searchOf(query)}`, { signal }, from);
 }
 
 export function post(route, body) {
   return call(route, { method: "POST", body: JSON.stringify(body) });
 }
 
-async function call(path, options) {
+async function call(path, options, to = context) {
   const headers = { "X-Forewarn-Key": localStorage.getItem(KEY) ?? "none" };
+  if (to !== null) headers["X-Forewarn-Context"] = to;
   let response;
   try {
     response = await fetch(`/api/${path}`, { ...options, headers });

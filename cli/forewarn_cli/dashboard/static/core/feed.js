@@ -21,8 +21,8 @@ export class Feed {
   #tookS = 0;
 
   /**
-   * `source` is {route, query, period, everyS, prepare}. `placeholder` is shown until the first
-   * answer, so that changing a filter does not blank the page.
+   * `source` is {route, query, period, everyS, prepare, context}. `placeholder` is shown until the
+   * first answer, so that changing a filter does not blank the page.
    */
   constructor(source, onChange, placeholder) {
     this.#source = source;
@@ -87,8 +87,8 @@ export class Feed {
   }
 
   async #read(signal) {
-    const { route, query, period } = this.#source;
-    if (!period) return timed(route, query, signal);
+    const { route, query, period, context } = this.#source;
+    if (!period) return timed(route, query, signal, context);
     if (!clock.isSet()) await timed("status", {}, signal);
     const since = period.since ?? clock.iso(clock.now() - period.lastS);
     const until = period.until ?? clock.iso(clock.now() + PERIOD_OVERRUN_S);
@@ -96,9 +96,9 @@ export class Feed {
   }
 }
 
-async function timed(route, query, signal) {
+async function timed(route, query, signal, context) {
   const sent = clock.localNow();
-  const answer = await get(route, query, signal);
+  const answer = await get(route, query, signal, context);
   if (answer.time) clock.learn(answer.time, sent, clock.localNow());
   return answer;
 }

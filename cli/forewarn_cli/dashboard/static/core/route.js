@@ -11,6 +11,10 @@ export function href(page, params = {}) {
   return `#/${page}${searchOf(params)}`;
 }
 
+export function inContext(context, hash = href("")) {
+  return `/?${new URLSearchParams({ context })}${hash}`;
+}
+
 /** This page's address, with some parameters changed. Null removes one. */
 export function hrefWith(changes) {
   const { page, params } = current();

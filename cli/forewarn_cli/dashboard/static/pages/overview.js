@@ -37,7 +37,7 @@ export const sources = () => ({
 });
 
 /** Work that grows with the fleet is done once for each answer, and not at each redraw. */
-function prepare(answer) {
+export function prepare(answer) {
   const alerted = new Map(
     answer.alerts.toReversed().map((alert) => [alert.group, status.alertTone(alert)]),
   );
@@ -97,7 +97,7 @@ export function view({ fleet: feed }, params) {
   ];
 }
 
-function judge(fleet, isStale) {
+export function judge(fleet, isStale) {
   const { alerts, groups, doubts } = fleet;
   if (alerts.length)
     return [status.alertTone(alerts[0]), "!", `${counted(alerts.length, "alert")} open`];

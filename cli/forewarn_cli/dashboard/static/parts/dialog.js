@@ -2,6 +2,7 @@
 // touches it.
 
 import { h, patch } from "../core/dom.js";
+import { context } from "../core/session.js";
 import { banner, withCode } from "./widgets.js";
 
 // What has only just appeared under the pointer cannot have been read.
@@ -55,6 +56,7 @@ export function ask({ title, verb, body, warn, act }) {
     ];
     const content = [
       h("h2", { id: "dialog-title" }, title),
+      context && h("p", { key: "context" }, "In the context ", h("strong", context), " only."),
       body(form),
       warnings.map((each) => banner("warn", each)),
       error && banner("bad", withCode(error.message)),

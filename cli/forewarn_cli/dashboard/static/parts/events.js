@@ -69,7 +69,7 @@ export function deadlineOf(event) {
   return { time: seconds(event.not_before), name: "NotBefore" };
 }
 
-function countdown(event) {
+export function countdown(event) {
   const deadline = deadlineOf(event);
   if (!deadline) return event.type === "Maintenance" && muted("No deadline");
   const left = deadline.time - now();

@@ -3,8 +3,8 @@
 import * as clock from "../core/clock.js";
 import { h } from "../core/dom.js";
 import { duration, timeOfDay } from "../core/format.js";
-import { href } from "../core/route.js";
-import { isOperator, session } from "../core/session.js";
+import { href, inContext } from "../core/route.js";
+import { context, isOperator, session, showsAll } from "../core/session.js";
 import { banner, withCode } from "./widgets.js";
 
 const TABS = [
@@ -32,13 +32,21 @@ export function shell({ name, step, feeds, content }) {
         h(
           "nav",
           { "aria-label": "Pages" },
-          TABS.map((tab) => link(tab, name)),
+          context !== null && contextLinks(),
+          !showsAll && TABS.map((tab) => link(tab, name)),
         ),
         h("div.top-facts", freshness(all), signedIn()),
       ),
       stale && staleBanner(stale),
     ),
     h("main", { key: step, tabindex: -1, class: (stale || isBorrowed) && "stale" }, content),
+  ];
+}
+
+function contextLinks() {
+  return [
+    h("a", { href: inContext(""), "aria-current": showsAll && "page" }, "All contexts"),
+    !showsAll && h("strong.context", { title: context }, context),
   ];
 }
 
@@ -65,7 +73,7 @@ function freshness(feeds) {
 
 function signedIn() {
   const { me } = session;
-  if (!me) return null;
+  if (!me || showsAll) return null;
   return [
     h("span.host", { title: me.control_url }, new URL(me.control_url).host),
     h("span.who", h("bdi", me.name), h("span.role", isOperator() ? "Operator" : "Reader")),

@@ -1,0 +1,36 @@
+"""The holds that a change would touch, and the question before touching someone else's."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+from forewarn_cli.client.control import ControlClient, parsed
+from forewarn_cli.estate.asking import ask
+from forewarn_cli.output import one_line, stderr
+from forewarn_cli.screens.holds import described
+from forewarn_contract.answers import HoldView, Identity, Status
+from forewarn_contract.holds import HoldsTouched, holds_touched
+
+# The context, or "" if only one is asked.
+Touching = tuple[str, ControlClient, Sequence[HoldView]]
+
+
+def touched_by(client: ControlClient, group: str) -> HoldsTouched:
+    return holds_touched(group, parsed(Status, client.get("status", group=group.strip())).holds)
+
+
+def say_first(verb: str, touching: Iterable[Touching], *, yes: bool) -> None:
+    """Only a person at a terminal is asked, so that scripts go on as they always have."""
+    must_ask = False
+    for context, client, holds in touching:
+        lead = f"In {context}, this" if context else "This"
+        for each in holds:
+            stderr().print(one_line(f"{lead} {verb} {described(each)}"), soft_wrap=True)
+        if holds and not yes and _can_ask():
+            me = parsed(Identity, client.get("me")).name
+            must_ask |= any(each.actor != me for each in holds)
+    if must_ask:
+        ask("That is someone else's. Go on?")
+
+
+def _can_ask() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty()) and stderr().is_terminal
