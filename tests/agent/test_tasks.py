@@ -88,3 +88,11 @@ def test_dnf_is_told_to_leave_the_agent_alone(tmp_path):
     )
     assert (done.returncode, "status 7" in done.stderr) == (1, True)
     assert done.stdout == "--assumeyes --refresh --exclude=forewarn-agent upgrade\n"
+
+
+def test_a_program_that_others_can_change_is_not_run(tmp_path):
+    program = tmp_path / "patch.sh"
+    program.write_text(f"#!/bin/sh\ntouch {tmp_path}/ran\n")
+    program.chmod(0o777)
+    assert "could not be started" in run(tmp_path, run=[str(program)]).problem
+    assert not (tmp_path / "ran").exists()

@@ -1,7 +1,10 @@
 """What `forewarn roll` shows, and the misuse that it refuses."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from forewarn_cli.rolls import following, parking
 from tests.rigs.http.cli import HOSTILE, flat
 from tests.rigs.plane.rolls import Rolling
 
@@ -72,3 +75,16 @@ def test_status_and_the_report_show_a_roll_and_what_became_of_each_vm(cli, world
     assert "2 0 1 ada began to roll the task patch over 3 VMs: CHG1" in shown
     assert "web_1: The task exited with status 3." in shown
     assert cli.out("report", "--csv").count("\nturn,") == 3
+
+
+def test_ctrl_c_only_detaches_from_a_task_and_withdraws_a_drain(cli, world, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    roll = Rolling(world, 3)
+    for module in (following, parking):
+        clock = SimpleNamespace(sleep=interrupt, time=float, monotonic=float)
+        monkeypatch.setattr(module, "time", clock)
+    assert "withdrawn" in cli("drain", "web_2", "--reason", "disk", code=1).stderr
+    assert "The roll goes on" in cli(*START, "--task", "patch", "--soak", "0", code=130).stderr
+    assert (roll.finish().done, roll.out) == (3, [])

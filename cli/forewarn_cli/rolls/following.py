@@ -90,7 +90,7 @@ class _Watch:
         if roll is None:
             raise Failure(f"The roll of {self._group} has gone, or another has taken its place.")
         screen = Screen()
-        for turn in sorted(roll.turns, key=lambda each: each.since):
+        for turn in sorted(roll.turns, key=lambda t: (t.state == TurnState.CALLED, t.since)):
             self._write_news(screen, roll, turn)
         screen.show()
         if roll.state in (RollState.PAUSED, RollState.QUEUED):

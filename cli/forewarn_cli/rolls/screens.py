@@ -86,7 +86,11 @@ def write_rolls(screen: Screen, rolls: Sequence[RollView]) -> None:
 def _write_turns(screen: Screen, roll: RollView) -> None:
     turns = [each for each in roll.turns if each.state != TurnState.DONE]
     shown, rest = screen.first(sorted(turns, key=lambda t: _LAST.get(t.state, 0)), TURNS_SHOWN)
-    rows: list[list[Cell]] = [[each.vm, state_cell(each), each.note] for each in shown]
+    is_over = roll.state == RollState.CANCELLED
+    rows: list[list[Cell]] = [
+        [t.vm, "not reached" if is_over and t.state == TurnState.PENDING else state_cell(t), t.note]
+        for t in shown
+    ]
     if rest:
         rows.append([styled(more([each.state for each in rest]), FAINT)])
     if rows:

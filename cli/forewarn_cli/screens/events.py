@@ -80,6 +80,8 @@ def _detail(event: EventView) -> str:
         return f", waits for {listed(pending)}"
     if event.stage is Stage.UNSLOTTED and event.type != EventType.PREEMPT:
         return " to drain, with no slot"
+    if event.reason == Reason.IN_MAINTENANCE:
+        return ", in maintenance"
     return ", waits for Azure" if event.stage is Stage.APPROVED else ""
 
 

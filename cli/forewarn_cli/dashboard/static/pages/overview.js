@@ -12,6 +12,7 @@ import {
   isWaiting,
   vmNames,
 } from "../parts/events.js";
+import { rollsPanel } from "../parts/rolls.js";
 import * as status from "../parts/status.js";
 import {
   badge,
@@ -84,6 +85,7 @@ export function view({ fleet: feed }, params) {
       h(
         "div.stack",
         status.alertsPanel(fleet.alerts, { showGroup: true }),
+        rollsPanel(fleet.groups, { showGroup: true }),
         fleet.ailing.length > 0 && ailingPanel(fleet.ailing),
         fleet.groups.length ? eventsPanel(fleet.events, { showGroup: true }) : firstSteps(),
       ),
