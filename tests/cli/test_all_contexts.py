@@ -5,6 +5,7 @@ import io
 import re
 import threading
 import time
+from unittest.mock import Mock
 
 import pytest
 
@@ -103,6 +104,17 @@ def test_an_alert_offers_a_command_for_its_own_context(run, us):
     text = run.out("status", ALL)
     assert re.search(r"^us .* needs a person \(1\)", text, re.MULTILINE)
     assert f"forewarn explain {event.key} --context us" in text
+
+
+def test_a_watch_goes_on_while_one_is_down(run, down, monkeypatch):
+    naps = iter([None])
+
+    def sleep(_):
+        if next(naps, "over"):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("forewarn_cli.screens.watch.time", Mock(wraps=time, sleep=sleep))
+    assert flat(run.out("status", "--watch", ALL, code=1)).count("? unknown eu 5 of 5") == 2
 
 
 def test_calls_go_side_by_side(run, monkeypatch):

@@ -42,7 +42,7 @@ def _gaps(inventory: Inventory, fleet: Fleet | None) -> Iterator[Finding]:
             severity=Severity.WARNING,
             message="No control plane was named, so agents and policy were not checked.",
             consequence="A VM with no agent, or too little notice for its drain, goes unreported.",
-            fix="Give --url, or set FOREWARN_URL.",
+            fix="Give --context or --url.",
         )
     if inventory.unread:
         yield Finding(

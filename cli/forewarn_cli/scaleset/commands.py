@@ -26,7 +26,7 @@ Subscription = Annotated[
         "--subscription",
         envvar="AZURE_SUBSCRIPTION_ID",
         metavar="ID",
-        help="Its id or name. By default, the Azure CLI's current one.",
+        help="Its id or name. By default, the context's, or else the Azure CLI's.",
         rich_help_panel=AZURE_PANEL,
     ),
 ]
