@@ -174,3 +174,14 @@ def test_an_idle_heartbeat_reads_two_rows_beside_a_parked_vm():
     before = store.total.rows_read, store.total.queries
     roll.vms[1].call()
     assert (store.total.rows_read - before[0], store.total.queries - before[1]) == (2, 0)
+
+
+def test_a_hold_that_comes_after_a_go_ahead_leaves_no_vm_drained_for_nothing():
+    roll = rolling()
+    roll.start(runner=RUNNER)
+    roll.until(lambda: roll.turn(roll.vms[0]).is_ready)
+    place_hold(roll.world.plane, "*", 7200, "Sale", "bob")
+    [job] = roll.work()
+    roll.work(result(job))
+    roll.step(10)
+    assert (roll.view.done, roll.out) == (1, [])

@@ -143,7 +143,7 @@ def is_ready(draft: Draft, turn: Turn) -> bool:
         and not any(each.forced for each in member.picture.events)
         and not any(_goes_first(each, turn) for each in others if each and each is not tracked)
         # A failed VM has had its go-ahead since before this roll, or this hold.
-        and not any(policy_conditions(draft, tracked))
+        and not (turn.kept_out and any(policy_conditions(draft, tracked)))
     )
 
 
