@@ -300,6 +300,18 @@ class TestWhatCountsAsServing:
         assert mover.report(world.event("Reboot", mover, source="User")).admission
 
 
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_a_half_retagged_set_is_warned_of_what_its_halves_will_do_together(is_shared):
+    world = World('[defaults]\nmin_available = 2\napproval = "never"')
+    stays, moves, _ = world.scale_set(3)
+    moves.sync(vm=replace(moves.picture.vm, group_tag="front"))
+    shared = world.event("Redeploy", stays, moves)
+    for vm in (stays, moves):
+        vm.report(shared if is_shared else replace(shared, id=vm.name, resources=(vm.name,)))
+    world.wait(1)
+    assert "queue_too_long" in world.alerts()
+
+
 def test_a_stuck_vms_own_repair_passes_the_distant_event_that_it_blocks():
     world = World()
     stuck, peer, _ = world.scale_set(3)

@@ -41,6 +41,8 @@ class Budget:
             for vm_id in {*tracked.parties, *tracked.holders} & self.unavailable.keys():
                 if self._is_out_for(tracked, self.vms[vm_id]):
                     self.out_for.setdefault(vm_id, []).append(tracked)
+        linked = (Draft(state, draft.rules) for state in draft.before.linked)
+        self.linked: list[tuple[Draft, Budget]] = [(each, Budget(each)) for each in linked]
         self._count_movers()
         self.limits = tuple(limits_of(draft.rules.policy, len(self.members)))
         self.slots = draft.rules.policy.slots(len(self.members))
@@ -154,10 +156,8 @@ class Budget:
 
     def _count_movers(self) -> None:
         """VMs change group one by one, so those that have yet to, or already have, count too."""
-        draft = self._draft
-        for state in draft.before.linked:
-            other = Budget(Draft(state, draft.rules))
-            for vm_id in draft.before.counts_on(state):
+        for linked, other in self.linked:
+            for vm_id in self._draft.before.counts_on(linked.before):
                 self.vms[vm_id] = other.vms[vm_id]
                 if vm_id in other.members:
                     self.members[vm_id] = other.members[vm_id]

@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from forewarn_contract.stages import Stage
 from forewarn_control.core.budget import Budget
@@ -35,18 +35,8 @@ class Forecast:
 
 
 def forecast_of(draft: Draft, budget: Budget) -> Forecast:
-    wanting = (
-        claim_of(draft, budget, tracked)
-        for tracked in draft.events.values()
-        if not needs_no_slot(draft, tracked) and stage_of(draft, tracked) is not Stage.APPROVED
-    )
-    claims = {claim.key: claim for claim in sorted(wanting, key=lambda each: each.rank)}
-    draining = {
-        key: claim
-        for key, claim in claims.items()
-        if stage_of(draft, claim.tracked) is Stage.ADMITTED
-        and not draft.awaits_deadline(claim.tracked)
-    }
+    claims = {each.key: each for each in sorted(_claims(draft, budget), key=lambda c: c.rank)}
+    draining = {key: claim for key, claim in claims.items() if _is_draining(draft, claim)}
     waiting = [claim for key, claim in claims.items() if key not in draining]
     if not claims:
         return Forecast()
@@ -57,16 +47,19 @@ def forecast_of(draft: Draft, budget: Budget) -> Forecast:
     if not waiting:
         return Forecast(claims, hopeless=hopeless)
     now, distant_s = draft.now, draft.rules.timings.distant_event_s
-    course = Play(now, budget, waiting, hopeless, absences, {}, distant_s).run()
+    playing = [*waiting, *_of_linked_groups(budget)]
+    course = Play(now, budget, playing, hopeless, absences, {}, distant_s).run()
     gives_way: dict[str, float] = {}
     if course.breaks:
         first_break = min(course.breaks.values())
         gives_way = {key: now for key, c in draining.items() if _sits_until(draft, c) > first_break}
-        times = latest_starts(budget, waiting, hopeless, lasting, safe_turn_s(draft))
-        yielding = Play(now, budget, waiting, hopeless, absences, times, distant_s).run()
+        times = latest_starts(budget, playing, hopeless, lasting, safe_turn_s(draft))
+        yielding = Play(now, budget, playing, hopeless, absences, times, distant_s).run()
         if yielding.overrun < course.overrun - 1:
             course = yielding
             gives_way |= times
+    # A linked group warns of its own events, which it may yet find room for.
+    course.breaks = {key: time for key, time in course.breaks.items() if key in claims}
     due = {key for key, time in gives_way.items() if time <= now}
     queue = (
         claim.key
@@ -77,6 +70,26 @@ def forecast_of(draft: Draft, budget: Budget) -> Forecast:
         and not claim.misfit
     )
     return Forecast(claims, course, due, gives_way.keys(), hopeless, tuple(queue))
+
+
+def _claims(draft: Draft, budget: Budget) -> Iterator[Claim]:
+    for tracked in draft.events.values():
+        if not needs_no_slot(draft, tracked) and stage_of(draft, tracked) is not Stage.APPROVED:
+            yield claim_of(draft, budget, tracked)
+
+
+def _is_draining(draft: Draft, claim: Claim) -> bool:
+    is_admitted = stage_of(draft, claim.tracked) is Stage.ADMITTED
+    return is_admitted and not draft.awaits_deadline(claim.tracked)
+
+
+def _of_linked_groups(budget: Budget) -> Iterator[Claim]:
+    """What waits there for VMs that count here. This group cannot bring it forward."""
+    for draft, their_budget in budget.linked:
+        for claim in _claims(draft, their_budget):
+            vm_ids = frozenset(each for each in claim.vm_ids if each in budget.members)
+            if vm_ids and not (claim.optional or _is_draining(draft, claim)):
+                yield replace(claim, vm_ids=vm_ids, able_at=math.inf)
 
 
 def latest_starts(

@@ -50,8 +50,10 @@ class RollCall:
 
     @cached_property
     def _oldest_first(self) -> list[Member]:
+        """Nothing counts on those that are down, and a large group may have thousands."""
         budget = self._budget
-        return sorted(budget.members.values(), key=lambda each: each.known_alive_at)
+        counted_on = (each for vm_id, each in budget.members.items() if vm_id not in budget.down)
+        return sorted(counted_on, key=lambda each: each.known_alive_at)
 
     def unheard(self, tracked: TrackedEvent) -> Iterator[str]:
         """The members that have not answered for this event."""
