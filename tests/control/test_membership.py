@@ -5,8 +5,9 @@ import pytest
 from forewarn_control.core.state import Presence
 from forewarn_control.identity.local import LocalDirectory
 from forewarn_control.services.operations import forget_vm
+from forewarn_control.services.sync import handle_sync
 from forewarn_protocol.sync import Drain, Phase
-from tests.rigs.plane.world import World
+from tests.rigs.plane.world import CALLER, World
 
 
 class ArmSays(LocalDirectory):
@@ -205,6 +206,16 @@ def test_a_vm_changes_group_only_while_it_has_no_open_event():
         "prod/web": 2,
     }
     assert len(world.history(step="seen")) == 1
+
+
+def test_a_late_call_with_the_old_tag_leaves_the_vm_in_its_new_group():
+    world = World()
+    vm = world.vm("db")
+    vm.sync()
+    late = vm.request()
+    vm.sync(vm=replace(vm.picture.vm, group_tag="front"))
+    assert handle_sync(world.plane, CALLER, late).group == "front"
+    assert [(group.name, group.members) for group in world.status().groups] == [("front", 1)]
 
 
 def test_a_vm_cannot_take_another_groups_member_by_claiming_its_id():

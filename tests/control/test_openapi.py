@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from forewarn_control.storage.rows.groups import groups_matching
 from tests.rigs.http.api import Served
 from tests.rigs.plane.world import World
 
@@ -34,6 +35,6 @@ def test_no_generated_request_gets_a_server_error_or_an_undocumented_answer(tmp_
             text=True,
         )
     assert run.returncode == 0, run.stdout[-6000:]
-    # Generated syncs got past validation and joined groups of their own.
-    assert len(world.status().groups) > 1
+    # Generated syncs got past validation and added a VM, to a group of its own or to this one.
+    assert sum(len(each.members) for each in groups_matching(world.store, "*")) > 3
     assert world.sweep().failures == 0

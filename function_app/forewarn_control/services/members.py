@@ -12,7 +12,7 @@ from forewarn_control.storage.model import Expect, Put
 from forewarn_control.storage.rows.groups import LINK, MEMBER, partition_of
 from forewarn_control.storage.rows.kinds import Stored
 from forewarn_control.storage.rows.known_vms import KnownVm, read_known_vm, write_known_vm
-from forewarn_protocol.sync import Phase, VmFacts
+from forewarn_protocol.sync import Phase, SyncRequest
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,8 @@ class Located:
     etag: str | None
 
 
-def locate(plane: ControlPlane, placement: Placement, vm: VmFacts) -> Located:
+def locate(plane: ControlPlane, placement: Placement, request: SyncRequest) -> Located:
+    vm = request.picture.vm
     vm_id = vm.vm_id.lower()
     if stored := MEMBER.get(plane.store, partition_of(placement.group), vm_id):
         return Located(placement, stored.value, stored.etag)
@@ -33,10 +34,12 @@ def locate(plane: ControlPlane, placement: Placement, vm: VmFacts) -> Located:
     member = known.archived if known else None
     if known and (elsewhere := MEMBER.get(plane.store, partition_of(known.group), vm_id)):
         member = elsewhere.value
-        if known.group != placement.group:
+        # A late call may bear the old tag. It is not stored, so the VM would be in neither group.
+        stays = known.group == placement.group or request.mark <= member.mark
+        if not stays:
             _link(plane, known.group, placement.group)
         is_busy = member.picture.events or member.picture.phase != Phase.SERVING
-        if is_busy or known.group == placement.group:
+        if is_busy or stays:
             return Located(replace(placement, group=known.group), member, elsewhere.etag)
         message = f"{member.name} has moved to the group {placement.group}."
         archive(plane, elsewhere, [leaving_record(member, Reason.MOVED, message, plane.clock())])

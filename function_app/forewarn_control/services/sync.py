@@ -92,7 +92,7 @@ def handle_sync(plane: ControlPlane, caller: Caller, request: SyncRequest) -> Sy
 
 
 def _store_report(plane: ControlPlane, placement: Placement, request: SyncRequest) -> _Reported:
-    located = locate(plane, placement, request.picture.vm)
+    located = locate(plane, placement, request)
     previous, group = located.member, located.placement.group
     stored = GROUP.get(plane.store, partition_of(group))
     pictures = [request.picture, previous.picture] if previous else [request.picture]
