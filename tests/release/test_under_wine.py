@@ -1,6 +1,7 @@
 """The Windows zip on Windows' own Python. `make test-windows` runs this."""
 
 import subprocess
+import time
 import zipfile
 
 import pytest
@@ -39,7 +40,8 @@ echo | wine wineboot --init 2>&1 | cat
 mv /work/Forewarn /work/.wine/drive_c/
 {{
     until [ -e /work/count-boots ]; do sleep 1; done
-    echo | wine reg add '{BOOT_KEY}\PrefetchParameters' /v BootId /t REG_DWORD /d 1 /f 2>&1 | cat
+    echo | wine 'C:\windows\system32\reg.exe' add \
+        '{BOOT_KEY}\PrefetchParameters' /v BootId /t REG_DWORD /d 1 /f 2>&1 | cat
 }} &
 echo | wine '{wine.PYTHON}' -I 'C:\Forewarn\supervise.py' 'Z:\work\agent.log' \
     --config 'C:\Forewarn\agent.toml' 2>&1 | cat
@@ -68,7 +70,12 @@ def test_the_agent_waits_until_it_can_start_and_goes_through_an_event(
         process = subprocess.Popen(wine.command(root.resolve(), work, SCRIPT))
 
         def wait_until(check, what):
-            eventually(lambda: check() or process.poll() is not None, what, EMULATED_WAIT_S)
+            # Asking often would take the CPU that the emulator needs.
+            def is_done():
+                time.sleep(1)
+                return check() or process.poll() is not None
+
+            eventually(is_done, what, EMULATED_WAIT_S)
             assert process.poll() is None
 
         try:

@@ -1,7 +1,6 @@
 """Windows' own Python under Debian's x86_64 Wine, and elsewhere qemu too. It needs root."""
 
 import os
-import shutil
 from unittest.mock import patch
 
 from release import tools
@@ -19,12 +18,14 @@ _EMULATE = f"""
 mount -t binfmt_misc none /proc/sys/fs/binfmt_misc
 printf %s ':x86_64:M::{_ELF}:{_MASK}:'"$PWD/../{_QEMU}:F" >/proc/sys/fs/binfmt_misc/register
 """
-_ENTER = """
+# Wine needs zlib1.dll, which the package's script would have put in place.
+_ENTER = r"""
 mount --rbind /dev dev
 mount --rbind /proc proc
 mount -t tmpfs tmpfs tmp
 mount --bind "$0" work
 exec env -i HOME=/work WINEDEBUG=-all WINEDLLOVERRIDES='ucrtbase=n,b;mscoree,mshtml=' \
+    WINEPATH='Z:\usr\x86_64-w64-mingw32\lib' \
     WINESERVER=/usr/lib/wine/wineserver64 "$(command -v chroot)" . "$@"
 """
 
@@ -36,12 +37,7 @@ def install():
         bootstrap(root, "--variant=extract", "--arch=amd64", "--include=wine64,dash,coreutils")
         for name in ("dev", "proc", "tmp", "work"):
             (root / name).mkdir(exist_ok=True)
-        # What the packages' scripts would have done.
         (root / "etc/passwd").write_text("root:x:0:0::/work:/bin/sh\n")
-        shutil.copy(
-            root / "usr/x86_64-w64-mingw32/lib/zlib1.dll",
-            root / "usr/lib/x86_64-linux-gnu/wine/x86_64-windows",
-        )
         with patch.dict(os.environ, CONDA_OVERRIDE_WIN="10"):
             tools.install_from_conda_forge(root / "python", "--platform=win-64", "python=3.13")
         if x86.EMULATED:
