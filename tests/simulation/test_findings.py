@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from forewarn_sim.virtual.clock import DAY, MINUTE
+from forewarn_sim.virtual.machine import Power
 from forewarn_sim.virtual.people import Operator, PatchRun
 
 WITH_HEALTH = ("drain", "recover", "health")
@@ -191,3 +192,47 @@ def test_an_order_for_a_hung_vm_releases_the_shared_event_that_was_forced(scene)
     world.run_for(6 * MINUTE)
 
     assert reboot.event.approved_at
+
+
+def test_one_pass_does_not_both_admit_a_deletion_and_let_a_patch_of_its_vm_begin(scene):
+    world = scene(1, drain_s=20)
+    vm = world.vms[0]
+    patch = PatchRun(world, vm, wait_s=10 * MINUTE, alone=True)
+    while not vm.out:
+        world.run_for(1)
+    world.control.go_down(25)
+    world.cloud.announce("Terminate", vm)
+    world.run_for(MINUTE)
+
+    assert patch.granted_at is None
+
+
+def test_a_drain_beside_a_running_recover_is_not_taken_for_one_that_the_agent_forgot(scene):
+    world = scene(3, drain_s=5, recover_s=40)
+    vm = world.vms[0]
+    first = world.reboot(vm, ignores_approval=True)
+    world.run_for(30)
+    world.cloud.cancel(first)
+    world.run_for(5)
+
+    world.cloud.announce("Preempt", vm, notice_s=15, impact_delay_s=0, started_for_s=15)
+    world.run_for(MINUTE)
+    vm.boot()
+    world.run_for(5)
+
+    assert world.reasons("gone", vm)[-1] == "hit_undrained"
+
+
+def test_a_vm_is_replaced_by_its_namesake_in_the_group_that_its_set_has_moved_to(scene):
+    world = scene(3)
+    old = world.vms[0]
+    old.halt(Power.OFF)
+    world.operator.retag(world.vms, "front")
+    world.run_for(10)
+
+    spec = replace(old.spec, vm=replace(old.spec.vm, vm_id="id-new"))
+    world.cloud.add(spec, lambda new: setattr(new, "tag", "front"))
+    world.run_for(MINUTE)
+    old.halt(Power.DELETED)
+
+    assert world.reasons("left", old) == ["replaced"]

@@ -14,7 +14,7 @@ from forewarn_control.core.blockers import (
     others_are_busy,
     preference_given_up,
 )
-from forewarn_control.core.conditions import is_beyond_budget, of_other_work
+from forewarn_control.core.conditions import is_beyond_budget
 from forewarn_control.core.draft import Draft
 from forewarn_control.core.stages import admission_stands, needs_no_slot
 from forewarn_control.core.state import Admission, TrackedEvent
@@ -75,9 +75,7 @@ def admit_events(outlook: Outlook) -> None:
         if not is_behind or (
             head is not Reason.AWAITING_HEARTBEATS and forecast.starts_at(key) <= draft.now
         ):
-            # Its claim was drawn up before this pass gave any slot, perhaps to this same VM.
-            busy = (each.verdict for each in of_other_work(draft, outlook.budget, tracked))
-            blocker = next(blockers(outlook, tracked), None) or next(busy, None)
+            blocker = next(blockers(outlook, tracked), None)
         if not _admit_if_it_may(outlook, tracked, blocker) and blocker:
             wait(draft, tracked, blocker)
             head = blocker.reason if key in queue and blocker is not QUEUED else head

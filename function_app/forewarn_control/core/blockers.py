@@ -7,7 +7,7 @@ from forewarn_contract.reasons import Reason, Verdict
 from forewarn_contract.wording import listed
 from forewarn_control.core.budget import Budget
 from forewarn_control.core.claims import Claim
-from forewarn_control.core.conditions import Firmness
+from forewarn_control.core.conditions import Firmness, of_other_work
 from forewarn_control.core.draft import Draft
 from forewarn_control.core.forecast import forecast_of
 from forewarn_control.core.limits import LEAVE_ONE, Limit, Tally, broken
@@ -43,6 +43,9 @@ def blockers(outlook: Outlook, tracked: TrackedEvent) -> Iterator[Verdict]:
         yield Verdict(Reason.TOO_LATE, "No slot came in time, so the Freeze is ridden out.")
     lifted = _lifted(outlook, tracked)
     yield from (each.verdict for each in claim.conditions if each.firmness not in lifted)
+    # The claim was drawn up before this pass gave any slot, perhaps to this same VM.
+    busy = of_other_work(draft, budget, tracked)
+    yield from (each.verdict for each in busy if each not in claim.conditions)
     if misfit:
         yield misfit
         return

@@ -39,10 +39,11 @@ def read_journal(
             kept.append(entry := _corrected(member, entry))
             member = _with_step(_with_incident(member, entry), _step_of(entry))
     for report in member.picture.events if member.picture.feed_ok else ():
-        event = report.event
-        if not event.started and report.drain == Drain.NONE and was_drained(member, event.key):
-            step = PastStep(_brief(event.key), _UNDRAINED, member.mark.epoch, 0)
-            member = _with_step(member, step)
+        # A hook's success does not count while a `recover` still runs, or traffic still comes.
+        event, is_drained = report.event, report.drain == Drain.DONE
+        if not event.started and is_drained != was_drained(member, event.key):
+            step = Step.DRAINED if is_drained else _UNDRAINED
+            member = _with_step(member, PastStep(_brief(event.key), step, member.mark.epoch, 0))
     return member, kept
 
 
