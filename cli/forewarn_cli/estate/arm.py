@@ -86,9 +86,10 @@ class Arm:
         query = {"$expand": "instanceView"} if resource.is_vm else {}
         return Resource(send(self._compute, "GET", str(resource), SETTINGS_API_VERSION, **query))
 
-    def plain_vms(self) -> list[Resource]:
-        """All that are outside Uniform sets, without their state."""
-        return self._list(f"{self.providers}/{Kind.VM}")
+    def sets_and_plain_vms(self) -> list[Resource]:
+        """All that can name an application or an identity, without their state."""
+        kinds = (Kind.SCALE_SET, Kind.VM)
+        return [each for kind in kinds for each in self._list(f"{self.providers}/{kind}")]
 
     def patch(self, resource: Resource, body: Document) -> None:
         """It is a 412 if the resource has changed since it was read."""

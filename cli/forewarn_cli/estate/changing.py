@@ -75,6 +75,12 @@ class Changer:
 
     def _join_together(self, peers: Sequence[Work]) -> None:
         """One VM goes first, so that a bad config cannot take its whole group out of service."""
+        ahead = {vm: version_for(work, vm) for work in peers for vm in work.ahead}
+        # Or each run after a first VM had failed would try the same config on one more.
+        if 0 < len(ahead) < sum(len(work.awaited) for work in peers):
+            first = self._reports.soundest(ahead)
+            with self._doing(f"wait for {first.name} to report, before the rest"):
+                self._reports.await_agents({first: ahead[first]})
         edits = [(work, edit) for work in peers for edit in work.edits]
         for work, edit in edits:
             if not edit.resource.id.is_vm:
@@ -91,7 +97,7 @@ class Changer:
 
     def _prove(self, work: Work, vm: Resource) -> None:
         with self._doing(f"wait for {vm.name} to report, before the rest"):
-            self._reports.await_agents({self._arm.read(vm.id): version_for(work, vm)})
+            self._reports.await_new_agent(self._arm.read(vm.id), version_for(work, vm))
 
     def _await_all(self, work: Work) -> None:
         with self._doing(f"wait for the VMs of {work.target.name} to report"):

@@ -21,6 +21,7 @@ from forewarn_cli.screens.screen import BAD, GOOD, WARN, Screen
 from forewarn_cli.screens.words import natural_key
 from forewarn_contract.answers import EventView, GroupView, HistoryPage, MemberView, Status
 from forewarn_contract.arm.client import ArmFailure
+from forewarn_contract.reasons import Standing
 from forewarn_contract.records import Record
 from forewarn_contract.wording import listed
 from forewarn_protocol import __version__
@@ -30,6 +31,8 @@ from forewarn_protocol.steps import Step
 LOOK_EVERY_S: Final = 2
 # An agent dates its steps by its own reckoning of the control plane's clock.
 CLOCK_SLACK_S: Final = 60
+# As in the control plane's roll call.
+FRESH_CALL_S: Final = 15
 
 
 def choose_vm(target: Target, members: Members, name: str) -> Resource:
@@ -38,22 +41,29 @@ def choose_vm(target: Target, members: Members, name: str) -> Resource:
         raise UsageError(f"{target.name} has no VM {name}.")
     if not (reporting := [vm for vm in vms if vm.running and vm.vm_id in members]):
         raise Failure(f"No agent reports from {name or target.name}. Run `forewarn enroll` first.")
-    return reporting[0]
+    return min(reporting, key=lambda vm: members[vm.vm_id].leader)
 
 
 def why_not_drill(target: Target, vm: Resource, members: Members, group: GroupView) -> str:
     """Nobody can call a restart off, so one that would wait for its deadline is not asked for."""
     member = members[vm.vm_id]
-    if target.owner.approves_own_restarts:
-        return f"{target.name} has Azure approve your restarts at once, so nothing could drain."
+    for each in (target.owner, vm):
+        if each.approves_own_restarts:
+            return f"{each.name} has Azure approve your restarts at once, so nothing could drain."
     if member.agent.observe:
         return f"The agent on {vm.name} only observes, and would neither drain nor approve."
+    if not member.agent.can_drain:
+        return f"The agent on {vm.name} has no drain hook or [traffic], so nothing would drain."
     if reason := why_not_in(vm, vm.installed.version if vm.installed else "", member):
         return f"{vm.name}: {reason}"
     if unseen := [each.name for each in target.vms if each.running and each.vm_id not in members]:
         return f"No agent reports from {listed(unseen)}, so Forewarn cannot tell what is serving."
-    if group.unavailable:
-        return f"{group.name} is already without {listed(each.name for each in group.unavailable)}."
+    # Azure knows of a VM that has stopped before its heartbeat is missed.
+    stopped = [each.name for each in target.vms if not each.running and each.vm_id in members]
+    if out := dict.fromkeys([*(each.name for each in group.unavailable), *stopped]):
+        return f"{group.name} is already without {listed(out)}."
+    if group.roll:
+        return f"{group.name} has a roll, which could take the slot. See `forewarn roll status`."
     if group.events:
         return f"{group.name} has an event under way. See `forewarn status`."
     if group.held:
@@ -61,6 +71,14 @@ def why_not_drill(target: Target, vm: Resource, members: Members, group: GroupVi
     if group.slots < 1 or group.available <= (group.min_available or 0):
         return f"The policy lets no VM of {group.name} be out."
     return ""
+
+
+def doubtful_peers(vm: Resource, members: Members, group: GroupView, since: float) -> list[str]:
+    """Those that have not called since then, if the group could not spare them as well."""
+    peers = (m for id, m in members.items() if m.group == group.name and id != vm.vm_id)
+    unheard = [m.vm.name for m in peers if m.standing is Standing.MEMBER and m.last_heard < since]
+    spare = 0 if group.max_unavailable_zones else group.slots - 1
+    return unheard if len(unheard) > spare else []
 
 
 class Drill:
@@ -76,15 +94,14 @@ class Drill:
         self._earlier: set[str] = set()
 
     def run(self, wait_s: float, *, yes: bool, as_json: bool) -> bool:
-        _, group = self._check()
+        _, group, _ = self._check()
         warnings = self._blind_probes()
         for each in warnings:
             stderr().print(styled(each, WARN), soft_wrap=True)
         if not yes:
             rest = f"{group.members - 1} of the {group.members} VMs in {group.name} will serve"
             ask(f"Restart {self._vm.name}? Meanwhile {rest}. It cannot be called off.")
-        # Again, since the question may have waited.
-        asked_at, _ = self._check()
+        asked_at = self._await_peers(wait_s)
         self._earlier = {each.event_id for each in self._history(asked_at)}
         operation = self._restart()
         stderr().print(styled(f"Asked Azure to restart {self._vm.name}."), soft_wrap=True)
@@ -109,14 +126,34 @@ class Drill:
             self._conclude(seen, failed=failed)
         return not failed
 
-    def _check(self) -> tuple[float, GroupView]:
+    def _await_peers(self, wait_s: float) -> float:
+        """The control plane's roll call would find a dead peer only after the restart was asked."""
+        deadline, said = time.monotonic() + wait_s, False
+        now, group, members = self._check()
+        since = now - FRESH_CALL_S
+        while peers := doubtful_peers(self._vm, members, group, since):
+            if time.monotonic() >= deadline:
+                raise Failure(f"No fresh call came from {listed(peers)}. Nothing was restarted.")
+            if not said:
+                stderr().print(styled(f"... wait for a call from {listed(peers)}"), soft_wrap=True)
+                said = True
+            time.sleep(LOOK_EVERY_S)
+            now, group, members = self._check()
+        # The question and the wait may have been long.
+        with explained():
+            self._target = self._arm.reread(self._target)
+        return self._check()[0]
+
+    def _check(self) -> tuple[float, GroupView, Members]:
         now, group = self._status()
         members = members_of(self._control)
-        if group is None or self._vm.vm_id not in members:
+        # A Uniform set gives a deleted instance's id to a new one.
+        vm = next((each for each in self._target.vms if each.vm_id == self._vm.vm_id), None)
+        if group is None or vm is None or vm.vm_id not in members:
             raise Failure(f"{self._vm.name} has just left its group. Nothing was restarted.")
-        if reason := why_not_drill(self._target, self._vm, members, group):
+        if reason := why_not_drill(self._target, vm, members, group):
             raise Failure(f"{reason} Nothing was restarted.")
-        return now, group
+        return now, group, members
 
     def _blind_probes(self) -> list[str]:
         """Every step can pass while a load balancer sends traffic to a VM that is down."""

@@ -1,5 +1,7 @@
 """The PATCH that brings one resource to a goal, and keeps all else that it has. Pure."""
 
+import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final
@@ -24,7 +26,7 @@ class Goal:
 
     version: str | None = None
     identity: str | None = None
-    # Minutes, by a key of NOTICES. A notice that is already on is left as it is.
+    # Minutes, by a key of NOTICES. One that is on is only lengthened, and only if ours.
     notices: Mapping[str, int] | None = None
     group: str | None = None
     # False takes off the record, and the group's tag if enrolment added that.
@@ -51,6 +53,12 @@ def added(resource: Resource) -> set[str]:
 
 def has_notice(resource: Resource, notice: str) -> bool:
     return bool(at(resource.profile, "scheduledEventsProfile", NOTICES[notice], "enable"))
+
+
+def _minutes(resource: Resource, notice: str) -> float:
+    timeout = at(resource.profile, "scheduledEventsProfile", NOTICES[notice], "notBeforeTimeout")
+    found = re.fullmatch(r"PT(\d+)M", timeout or "")
+    return int(found[1]) if found else math.inf
 
 
 def patch_for(resource: Resource, goal: Goal) -> Patch:
@@ -91,7 +99,8 @@ def _notices(resource: Resource, goal: Goal, record: set[str], patch: Patch) -> 
     changed: dict[str, Any] = {}
     for notice, key in NOTICES.items():
         if minutes := goal.notices.get(notice):
-            if not has_notice(resource, notice):
+            is_short = notice in record and _minutes(resource, notice) < minutes
+            if is_short or not has_notice(resource, notice):
                 changed[key] = {"enable": True, "notBeforeTimeout": f"PT{minutes}M"}
                 patch.changes.append(f"turn on {notice} notification ({minutes} min)")
                 record.add(notice)

@@ -42,9 +42,10 @@ class Enrolment:
                 stock=self._gallery.stock(targets),
                 members=members,
                 probed=_probed_ports(arm, targets, members),
-                others=_other_vms(arm, targets),
+                others=_others(arm, targets),
             )
-        self._changer = Changer(arm, self._gallery, Reports(arm, control, wait_s), _progress)
+        reports = Reports(arm, control, wait_s, members)
+        self._changer = Changer(arm, self._gallery, reports, _progress)
 
     def enroll(
         self, config: AgentConfig, group: str, *, publish_only: bool, only_plan: bool, yes: bool
@@ -99,11 +100,9 @@ def _probed_ports(
     return {id: [each.probe.port for each in found if each.probe] for id, found in routes.items()}
 
 
-def _other_vms(arm: Arm, targets: Collection[Target]) -> list[Resource]:
-    if all(each.owner.is_scale_set for each in targets):
-        return []
-    ours = {vm.id.key for target in targets for vm in target.vms}
-    return [vm for vm in arm.plain_vms() if vm.id.key not in ours]
+def _others(arm: Arm, targets: Collection[Target]) -> list[Resource]:
+    ours = {each.id.key for target in targets for each in target.resources}
+    return [each for each in arm.sets_and_plain_vms() if each.id.key not in ours]
 
 
 def _agreed(plan: Plan, *, only_plan: bool, yes: bool) -> bool:

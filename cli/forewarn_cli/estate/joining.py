@@ -56,7 +56,8 @@ def plan_joining(estate: Estate, wish: Wish) -> Plan:
         plan.work.append(work)
     if not wish.publish_only:
         plan.unused_versions = _replaced_versions(estate, wish, plan)
-    refuse_unless_safe(plan, (r for t in estate.targets for r in _refusals(estate, wish, t)))
+    refusals = (why for target in estate.targets for why in _refusals(estate, wish, target))
+    refuse_unless_safe(estate, plan, refusals)
     plan.notes = list(dict.fromkeys(_notes(wish, plan)))
     return plan
 
@@ -119,6 +120,7 @@ def _notices(wish: Wish, target: Target, resource: Resource) -> dict[str, int]:
 
 def _sort_vms(estate: Estate, work: Work) -> None:
     left = estate.left_alone(work.target)
+    changing = {edit.resource for edit in work.edits if edit.changes}
     for vm in work.target.vms:
         wanted = version_for(work, vm)
         holder = work.target.holder_of(vm)
@@ -127,6 +129,8 @@ def _sort_vms(estate: Estate, work: Work) -> None:
             work.left[left[vm]].append(vm)
         elif vm.running:
             work.awaited.append(vm)
+            if has_it and holder not in changing:
+                work.ahead.append(vm)
 
 
 def _replaced_versions(estate: Estate, wish: Wish, plan: Plan) -> list[str]:

@@ -23,7 +23,7 @@ def plan_leaving(estate: Estate) -> Plan:
             identities.add(estate.stock.identity_for(scope).lower())
     plan.unused_versions = sorted(each for each in versions if each.lower() not in used)
     plan.unused_identities = sorted((identities & set(estate.stock.client_ids)) - used)
-    refuse_unless_safe(plan, (reason for w in plan.work for reason in _refusals(estate, w)))
+    refuse_unless_safe(estate, plan, (why for w in plan.work for why in _refusals(estate, w)))
     if plan.edits:
         plan.notes = [
             "Azure keeps sending events for up to 24 hours, so each restart waits its full notice."

@@ -56,7 +56,7 @@ class Estate:
     members: Mapping[str, MemberView]
     # The ports on which something that sends it traffic probes a VM, by lower-case `vm_id`.
     probed: Mapping[str, Collection[int]]
-    # The subscription's other VMs, which may share a version or an identity with these.
+    # The subscription's other VMs and sets, which may share a version or an identity with these.
     others: Collection[Resource] = ()
 
     def live_agent(self, vm: Resource) -> MemberView | None:
@@ -64,7 +64,8 @@ class Estate:
         return member if member and not member.silent else None
 
     def probed_agent_port(self, vm: Resource) -> int | None:
-        member = self.live_agent(vm)
+        # One that is silent may only have lost its route out, and still answer the probe.
+        member = self.members.get(vm.vm_id)
         port = member.agent.traffic.probe_port if member and member.agent.traffic else None
         return port if port in self.probed.get(vm.vm_id, ()) else None
 
@@ -120,6 +121,8 @@ class Work:
     edits: list[Edit] = field(default_factory=list)
     # Those whose agents must then report, or retire.
     awaited: list[Resource] = field(default_factory=list)
+    # Those of them to which an earlier run gave all that they need.
+    ahead: list[Resource] = field(default_factory=list)
     # When the agents have retired, which takes the identity.
     detachments: list[Edit] = field(default_factory=list)
     # After the deletions, so that a second run still knows whose they were.
@@ -163,7 +166,14 @@ def edits_for(
     return edits
 
 
-def refuse_unless_safe(plan: Plan, reasons: Iterable[str]) -> None:
+def refuse_unless_safe(estate: Estate, plan: Plan, reasons: Iterable[str]) -> None:
     unsafe = (why_not_write(each.resource) for each in plan.edits)
-    if found := list(dict.fromkeys(filter(None, [*reasons, *unsafe]))):
+    foreign = (
+        f"{target.name} has an agent from another gallery, {each.version}. Unenroll it with that "
+        "gallery's context, or remove that application yourself."
+        for target in estate.targets
+        for each in target.resources
+        if each.version and not each.version.lower().startswith(f"{estate.stock.gallery}/".lower())
+    )
+    if found := list(dict.fromkeys(filter(None, [*reasons, *foreign, *unsafe]))):
         raise Failure("\n".join([*found, "Nothing was changed."]))

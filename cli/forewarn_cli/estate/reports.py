@@ -19,6 +19,9 @@ from forewarn_protocol.clock import format_duration
 from forewarn_protocol.sync import Phase
 
 LOOK_EVERY_S: Final = 5
+_NO_REPORT: Final = (
+    "The agent has not reported. Check the VM's route out, and run `forewarn-agent check` there."
+)
 
 Members = Mapping[str, MemberView]
 
@@ -34,10 +37,7 @@ def why_not_in(vm: Resource, version: str, member: MemberView | None) -> str:
     if vm.installed and not vm.has_run(version):
         return "Azure has not installed the new version."
     if member is None or member.silent:
-        return (
-            "The agent has not reported. Check the VM's route out, "
-            "and run `forewarn-agent check` there."
-        )
+        return _NO_REPORT
     if not member.feed_ok:
         return "The agent cannot read Scheduled Events. Azure may take five minutes to start them."
     if member.standing is Standing.JOINING or not member.healthy or member.phase == Phase.REJOINING:
@@ -46,10 +46,29 @@ def why_not_in(vm: Resource, version: str, member: MemberView | None) -> str:
 
 
 class Reports:
-    def __init__(self, arm: Arm, control: ControlClient, wait_s: float) -> None:
+    def __init__(self, arm: Arm, control: ControlClient, wait_s: float, before: Members) -> None:
         self._arm = arm
         self._control = control
         self._wait_s = wait_s
+        self._before = before
+
+    def soundest(self, versions: Mapping[Resource, str]) -> Resource:
+        members = members_of(self._control)
+        return min(
+            versions, key=lambda vm: bool(why_not_in(vm, versions[vm], members.get(vm.vm_id)))
+        )
+
+    def await_new_agent(self, vm: Resource, version: str) -> None:
+        """What the control plane knows of the VM may still be the word of the agent before."""
+        self.await_agents({vm: version})
+        if vm.vm_id in self._before and (old := members_of(self._control).get(vm.vm_id)):
+
+            def why_not(vm: Resource, members: Members) -> str:
+                member = members.get(vm.vm_id)
+                return "" if member and member.last_heard > old.last_heard else _NO_REPORT
+
+            self._await([vm], why_not)
+            self.await_agents({vm: version})
 
     def await_agents(self, versions: Mapping[Resource, str]) -> None:
         """Each VM was read after its change had finished."""

@@ -1,6 +1,7 @@
 """What enrolment reads in ARM's documents. They are kept whole, to write back what is not ours."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,8 @@ Document = Mapping[str, Any]
 # By Azure's name for each OS.
 APPLICATIONS: Final = {"Linux": "forewarn-linux", "Windows": "forewarn-windows"}
 IDENTITY_PREFIX: Final = "forewarn-agent-"
+# The digest tells ours from one that a team has named for Forewarn.
+_OUR_IDENTITY: Final = re.compile(rf"{IDENTITY_PREFIX}.*-[0-9a-f]{{8}}", re.IGNORECASE)
 # Its value is the format's number, and a word for each setting that enrolment added.
 RECORD_TAG: Final = "forewarn-enrolled"
 
@@ -108,7 +111,7 @@ class Resource:
 
     @property
     def our_identity(self) -> str:
-        ours = (each for each in self.identities if last_part(each).startswith(IDENTITY_PREFIX))
+        ours = (each for each in self.identities if _OUR_IDENTITY.fullmatch(last_part(each)))
         return next(ours, "")
 
     @property
