@@ -21,6 +21,8 @@ from tests.rigs.http.fake_azure.arm_model import new_guid
 from tests.rigs.processes.site import AGENT_TIMINGS, polls_since
 from tests.rigs.processes.waiting import eventually
 
+pytestmark = pytest.mark.system
+
 POLICY = "[defaults]\nmin_available = 1\nheartbeat_s = 1\n"
 
 

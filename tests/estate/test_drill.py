@@ -4,6 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from forewarn_cli.app import app
+from forewarn_cli.estate import drilling
 from forewarn_cli.estate.drill_steps import Seen, outcomes
 from forewarn_contract.records import Record
 from tests.rigs.http.fake_azure.arm_calls import ArmError
@@ -83,6 +84,12 @@ def test_no_restart_is_asked_for_that_the_group_could_not_take(estate):
     first.configure(observe=True)
     assert "only observes" in refusal()
     first.configure(observe=False)
+    first.configure(hooks=("notify",))
+    assert "nothing would drain" in refusal()
+    first.configure(hooks=("drain", "recover"))
+    vms[2].power = "stopped"
+    assert "already without web_2" in refusal()
+    vms[2].power = "running"
     second.sync(healthy=False)
     assert "already without web_1" in refusal()
     second.sync(healthy=True)
@@ -94,6 +101,45 @@ def test_no_restart_is_asked_for_that_the_group_could_not_take(estate):
     estate.cli("hold", "prod/web", "--for", "1h", "--reason", "sale")
     assert "is held" in refusal()
     assert estate.writes == []
+
+
+def reporting(estate):
+    _, vms = estate.scale_set()
+    for vm in vms:
+        estate.start_agent(vm)
+    return vms
+
+
+def test_a_roll_that_is_between_turns_could_take_the_slot(estate):
+    reporting(estate)
+    for agent in estate.agents.values():
+        agent.configure(tasks=("patch",))
+    estate.cli("roll", "start", "prod/web", "--task", "patch", "--reason", "x", "--detach")
+    assert "has a roll" in estate.cli.error("drill", "web", "--yes")
+    assert estate.writes == []
+
+
+@pytest.mark.parametrize("alive", [True, False])
+def test_a_peer_that_the_group_cannot_spare_must_call_first(estate, alive):
+    vms = reporting(estate)
+    estate.world.now += 30
+    estate.agents[vms[2]].alive = alive
+    said = estate.cli("drill", "web", "--yes", "--wait", "2s", code=1).stderr
+    assert ("No fresh call came from web_2" in said) != alive
+    assert estate.writes == ["restart"] * alive
+
+
+def test_azure_is_read_again_after_the_question(estate, monkeypatch):
+    vms = reporting(estate)
+    monkeypatch.setattr(drilling, "ask", lambda question: setattr(vms[1], "power", "stopped"))
+    assert "already without web_1" in estate.cli.error("drill", "web")
+    assert estate.writes == []
+
+
+def test_the_leader_is_not_the_one_restarted_by_default(estate):
+    vms = reporting(estate)
+    estate.agents[vms[0]].sync(leader=True)
+    assert estate.cli.json("drill", "web", "--yes", "--wait", "0s", code=1)["vm"] == "web_1"
 
 
 @pytest.mark.parametrize(

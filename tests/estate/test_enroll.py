@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -105,11 +106,13 @@ def test_notices_are_added_only_where_azure_has_them_and_the_set_does_not(estate
 
 
 def test_a_sole_identity_is_used_since_a_second_would_break_its_users(estate, flexible):
-    only = Identity("shop")
+    only = Identity("forewarn-agent-shop")
     _, (vm,) = estate.scale_set(1, flexible=flexible, identities=(only,))
-    assert "will use the identity shop" in estate.enroll().stdout
+    assert "will use the identity forewarn-agent-shop" in estate.enroll().stdout
     assert (vm.identities, estate.arm.galleries.identities) == ((only,), {})
     assert config_in(estate.packages[vm])["identity_client_id"] == only.client_id
+    estate.unenroll()
+    assert vm.identities == (only,)
 
 
 def test_the_plan_lists_each_change_and_makes_none(estate):
@@ -159,6 +162,49 @@ def test_what_a_peer_still_uses_is_not_deleted(estate, config):
     assert estate.arm.galleries.versions == [stays.applications[0]["packageReferenceId"]]
     assert tuple(estate.arm.galleries.identities.values()) == stays.identities
     assert estate.members == ["db2"]
+
+
+def test_what_another_set_was_given_is_not_deleted(estate, config):
+    web, _ = estate.scale_set(1)
+    estate.enroll()
+    api, _ = estate.scale_set(0, "api", applications=web.applications, identities=web.identities)
+    estate.enroll(*config())
+    estate.unenroll()
+    assert estate.arm.galleries.versions == [api.applications[0]["packageReferenceId"]]
+    assert tuple(estate.arm.galleries.identities.values()) == api.identities
+
+
+def test_an_agent_from_another_gallery_is_left_alone(estate):
+    version = THEIR_APPLICATION["packageReferenceId"].replace("shop", "forewarn-linux")
+    estate.scale_set(1, applications=({"packageReferenceId": version},))
+    for command in (estate.enroll, estate.unenroll):
+        assert "from another gallery" in command(code=1).stderr
+    assert estate.writes == []
+
+
+@pytest.mark.parametrize(("theirs", "minutes"), [(None, 10), (6, 6)])
+def test_a_longer_lead_lengthens_only_a_notice_that_enroll_added(estate, config, theirs, minutes):
+    scale_set, _ = estate.scale_set(1, terminate_minutes=theirs)
+    estate.enroll()
+    estate.enroll(*config("drain_lead_s = 600"))
+    assert scale_set.terminate_minutes == minutes
+
+
+def test_the_readmes_commands_need_only_the_saved_context(estate, tmp_path, monkeypatch):
+    estate.scale_set()
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    monkeypatch.delenv("AZURE_SUBSCRIPTION_ID")
+    address = ("--url", estate.control.url, "--subscription", estate.arm.subscription_id)
+    estate.cli("context", "add", "prod", *address)
+    lines = (Path(__file__).parents[2] / "README.md").read_text().splitlines()
+    plan, enroll, drill = (
+        line.partition("#")[0].split()[1:] for line in lines if line.startswith(".venv/bin/")
+    )
+    for words in (plan, enroll):
+        assert CliRunner().invoke(app, words, input="y\n").exit_code == 0
+    # These agents see no event, so the drill gets as far as its restart.
+    CliRunner().invoke(app, [*drill, "--wait", "0s"], input="y\n")
+    assert (len(estate.members), estate.writes[-1]) == (3, "restart")
 
 
 def test_publish_only_prints_ids_that_work_and_leaves_the_set_alone(estate):

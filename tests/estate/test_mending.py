@@ -67,6 +67,7 @@ def test_a_second_run_mends_a_failure_at_each_step(estate, flexible, how):
     assert {*failed, *undone} >= set(JOBS) - {"upgrade_instances" if flexible else "patch_vm"}
 
 
+@pytest.mark.system
 def test_ctrl_c_stops_the_changes_at_once_and_a_second_run_goes_on(estate):
     estate.scale_set()
     install, reached, stopped = estate.arm.writes.run_in_guest, threading.Event(), threading.Event()

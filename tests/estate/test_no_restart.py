@@ -125,9 +125,26 @@ def test_if_azure_did_reimage_the_first_instance_the_rest_are_spared(estate):
 def test_a_config_that_fails_its_health_check_reaches_one_vm(estate, flexible):
     estate.scale_set(flexible=flexible)
     estate.first_report = {"healthy": False}
-    said = estate.enroll("web", "--observe", "--wait", "0s", code=1).stderr
-    assert "`health` or `ready` fails" in said
-    assert len(estate.commands) == 1
+    for _ in range(2):
+        said = estate.enroll("web", "--observe", "--wait", "0s", code=1).stderr
+        assert "`health` or `ready` fails" in said
+        assert len(estate.commands) == 1
+
+
+def test_the_old_agents_report_does_not_vouch_for_a_new_config(estate, config, flexible):
+    estate.scale_set(2, flexible=flexible)
+    estate.enroll()
+    estate.first_report = None
+    assert "has not reported" in estate.enroll(*config(), "--wait", "0s", code=1).stderr
+    assert [action for _, action in estate.commands] == ["install", "install", "update"]
+
+
+def test_an_instance_that_was_changed_by_itself_never_takes_the_model(estate):
+    scale_set, _ = estate.scale_set(1)
+    own = estate.arm.add_instance(scale_set, customised=True)
+    own.size = "Standard_D8s_v5"
+    assert "web_1: changed apart from the set" in estate.enroll(code=1).stdout
+    assert (estate.members, own.size) == (["web_0"], "Standard_D8s_v5")
 
 
 def test_the_agent_is_not_taken_from_under_a_probe_or_a_drain(estate):
@@ -137,6 +154,11 @@ def test_the_agent_is_not_taken_from_under_a_probe_or_a_drain(estate):
     writes = estate.writes
     assert "all traffic would stop" in estate.unenroll(code=1).stderr
     assert "all traffic would stop" in estate.enroll(code=1).stderr
+    for agent in estate.agents.values():
+        agent.alive = False
+    estate.world.wait(600)
+    assert all(each["silent"] for each in estate.control.get("/api/v1/members").json())
+    assert "all traffic would stop" in estate.unenroll(code=1).stderr
     balancer.probe_port = 80
     estate.agents[vms[1]].sync(phase=Phase.DRAINED)
     assert "nothing would bring web_1 back" in estate.unenroll(code=1).stderr

@@ -155,6 +155,8 @@ def test_a_role_that_never_arrives_is_given_up_on(desk, monkeypatch):
     assert desk.waited_s == deploy_steps.PATIENCE_S
 
 
+# Each case starts some fifty processes.
+@pytest.mark.system
 @pytest.mark.parametrize(
     ("command", "error", "remedy"),
     [

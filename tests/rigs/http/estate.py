@@ -1,10 +1,16 @@
 """A subscription where Forewarn is deployed, and VMs whose agents only report and retire."""
 
+import functools
 import io
+import time
 import tomllib
 import zipfile
 from contextlib import contextmanager
+from types import SimpleNamespace
 
+import typer.testing
+
+from forewarn_cli.client import signin
 from forewarn_cli.estate import drilling, reports
 from forewarn_cli.estate.package import DROP_IN
 from forewarn_protocol.sync import TrafficFacts
@@ -19,6 +25,8 @@ from tests.rigs.plane.world import World
 
 STORAGE = "https://storage.azure.com"
 TOKENS = {"arm": "secret-for-arm", "storage": "secret-for-storage"}
+# Building every command's options anew would be nearly half the cost of each run.
+_command_of = functools.cache(typer.main.get_command)
 
 
 @contextmanager
@@ -103,6 +111,14 @@ class Estate:
                 traffic = probe_port and TrafficFacts(wait_s=10, probe_port=probe_port)
                 self.agents[vm].configure(traffic=traffic)
 
+    def pause(self, seconds):
+        """While a command waits, the agents keep their heartbeats."""
+        with self.arm.lock:
+            for agent in self.agents.values():
+                if agent.alive and agent.answer and not agent.picture.retiring:
+                    agent.sync()
+        time.sleep(seconds)
+
     def _run(self, vm, action, command, package):
         self.commands.append((vm.name, action))
         if code := self.broken.get(vm):
@@ -128,4 +144,13 @@ def running_estate(directory, patch):
         Served(world.plane) as control,
         deployed_gallery(arm, tls, control.url, directory, patch) as blobs,
     ):
-        yield Estate(arm, world, control, blobs)
+        estate = Estate(arm, world, control, blobs)
+        for module in (drilling, reports):
+            patch.setattr(
+                module, "time", SimpleNamespace(monotonic=time.monotonic, sleep=estate.pause)
+            )
+        # Each command would otherwise start `az` three times.
+        patch.setattr(signin, "_sign_in", functools.cache(signin._sign_in))
+        patch.setenv("AZURE_SUBSCRIPTION_ID", arm.subscription_id)
+        patch.setattr(typer.testing, "_get_command", _command_of)
+        yield estate

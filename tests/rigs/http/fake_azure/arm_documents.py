@@ -91,7 +91,10 @@ def instance_document(
     }
     properties = _present(protectionPolicy=protection or None)
     if not scale_set.flexible:
-        properties |= _vm_basics(vm, view=view) | {"latestModelApplied": vm.latest_model}
+        properties |= _vm_basics(vm, view=view) | {
+            "latestModelApplied": vm.latest_model,
+            "modelDefinitionApplied": "VirtualMachine" + "ScaleSet" * (not vm.customised),
+        }
     elif listed and not unconfirmed.flexible_list_shows_protection:
         properties = {}
     elif unconfirmed.flexible_instance_shows_vm_id:

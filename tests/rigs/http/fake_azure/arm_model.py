@@ -114,6 +114,8 @@ class Vm(Machine):
     availability_set: AvailabilitySet | None = None
     # Without it, a Flexible set's VM lacks the set's terminate notification.
     latest_model: bool = True
+    # A Uniform set's instance that was changed by itself.
+    customised: bool = False
     protect_from_scale_in: bool = False
     protect_from_scale_set_actions: bool = False
     # A Flexible set's VM: its `scheduledEventsProfile`, once that is not simply the set's.
