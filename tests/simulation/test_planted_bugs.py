@@ -17,6 +17,7 @@ from forewarn_sim.virtual.checker import Promise
 from forewarn_sim.virtual.clock import HOUR, MINUTE
 from forewarn_sim.virtual.faults import Fault
 from tests.rigs.simulation import Scene
+from tests.simulation import test_rolls
 
 
 def approves_without_waiting_for_the_drains(patch):
@@ -235,4 +236,4 @@ def test_the_checker_catches_code_that(plant, monkeypatch):
 
 
 def test_every_promise_has_a_planted_bug():
-    assert {promise for _, promise in BUGS.values()} == set(Promise)
+    assert {promise for _, promise in (BUGS | test_rolls.BUGS).values()} == set(Promise)

@@ -5,7 +5,10 @@ from dataclasses import replace
 import pytest
 
 from forewarn_agent.lifecycle import turns
+from forewarn_contract.rolls import RollRequest
 from forewarn_control.core.rolls import calling, progress, steering
+from forewarn_control.core.rolls.state import Turn
+from forewarn_control.services.rolls import cancel_rolls
 from forewarn_sim.virtual.agent import Disk
 from forewarn_sim.virtual.checker import Promise
 from forewarn_sim.virtual.clock import MINUTE
@@ -56,11 +59,13 @@ def with_azure_in_between(scene):
     assert (reboot.event.approved_at is not None, len(world.records("turn_done"))) == (True, 4)
 
 
-@pytest.mark.parametrize(
-    "story", [restored_in_mid_task, reimaged_in_mid_task, with_azure_in_between]
-)
-def test_every_promise_holds(tell, story):
-    assert tell(story) is None
+def cancelled_in_mid_drain(scene):
+    world = rolling(scene)
+    while not world.vms[0].out:
+        world.run_for(1)
+    world.control.run(lambda plane: cancel_rolls(plane, RollRequest(group="*"), "ada"))
+    world.run_for(5 * MINUTE)
+    assert (world.vms[0].serving, world.records("task_started")) == (True, [])
 
 
 def orders_a_task_for_any_run_of_the_agent(patch):
@@ -81,15 +86,26 @@ def overlooks_the_vms_that_have_yet_to_go(patch):
     patch(steering, "turns_of", lambda *given: real(*given)[:1])
 
 
-@pytest.mark.parametrize(
-    ("bug", "story"),
-    [
-        (orders_a_task_for_any_run_of_the_agent, restored_in_mid_task),
-        (takes_a_task_that_was_cut_short_as_done, reimaged_in_mid_task),
-        (sends_the_first_vm_with_others, with_azure_in_between),
-        (overlooks_the_vms_that_have_yet_to_go, with_azure_in_between),
-    ],
-)
-def test_a_planted_bug_is_caught(tell, monkeypatch, bug, story):
-    bug(monkeypatch.setattr)
-    assert tell(story).promise is Promise.ROLL
+def keeps_a_call_that_was_taken_back(patch):
+    patch(Turn, "holds", property(lambda turn: turn.event is not None))
+
+
+BUGS = {
+    orders_a_task_for_any_run_of_the_agent: (restored_in_mid_task, Promise.ROLL),
+    takes_a_task_that_was_cut_short_as_done: (reimaged_in_mid_task, Promise.ROLL),
+    sends_the_first_vm_with_others: (with_azure_in_between, Promise.ROLL),
+    overlooks_the_vms_that_have_yet_to_go: (with_azure_in_between, Promise.ROLL),
+    keeps_a_call_that_was_taken_back: (cancelled_in_mid_drain, Promise.ROLL),
+}
+
+
+@pytest.mark.parametrize("story", dict.fromkeys(story for story, _ in BUGS.values()))
+def test_every_promise_holds(tell, story):
+    assert tell(story) is None
+
+
+@pytest.mark.parametrize("plant", BUGS)
+def test_a_planted_bug_is_caught(tell, monkeypatch, plant):
+    story, promise = BUGS[plant]
+    plant(monkeypatch.setattr)
+    assert tell(story).promise is promise

@@ -17,7 +17,7 @@ INCIDENTS = """
     agent_crash broken_hook cancelled_event changed_event clock_skew consent control_plane_outage
     deletion forced_approval forget hold host_failure hung_vm own_maintenance policy_change
     retirement reused_name sick_vm unannounced_death unannounced_reboot unknown_event
-    unreadable_feed reimage restore copied_disk retagging
+    unreadable_feed reimage restore copied_disk retagging roll drain
 """
 STEPS = "admitted approved closed consented drain_failed held left recovered ridden_out waiting"
 

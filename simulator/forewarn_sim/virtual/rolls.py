@@ -58,6 +58,11 @@ def schedule_rolls(world: World, rng: Random, group: Group) -> None:
             machine = rng.choice(machines)
             if kind == "roll":
                 RollRun(world, machine.group, rng)
+                for each in machines if rng.random() < 0.4 else ():
+                    each.failing_hooks.add(TASK)
+                    world.later(
+                        rng.uniform(1, 25) * MINUTE, partial(each.failing_hooks.discard, TASK)
+                    )
             else:
                 park(world, machine, rng)
 

@@ -35,9 +35,7 @@ class Report:
     timeline: list[str]
 
 
-def run_seed(
-    seed: int, *, small: bool = False, policy: str | None = None, rolls: bool = False
-) -> Report:
+def run_seed(seed: int, *, small: bool = False, policy: str | None = None) -> Report:
     """With no `policy` the seed draws one, and changes it as the run goes on."""
     rng = Random(f"plan {seed}")
     groups = small_fleet(rng) if small else mixed_fleet(rng)
@@ -54,8 +52,7 @@ def run_seed(
             for spec in group.specs:
                 world.cloud.add(spec)
             chaos.schedule(group, len(group.specs) + rng.randint(*EXTRA_INCIDENTS))
-            if rolls:
-                schedule_rolls(world, Random(f"rolls {seed} {group.name}"), group)
+            schedule_rolls(world, Random(f"rolls {seed} {group.name}"), group)
         world.run_for(STORM_S)
         world.finish()
         violation = world.checker.violation

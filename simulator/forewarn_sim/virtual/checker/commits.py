@@ -100,7 +100,7 @@ class Commits:
         if stored["step"] == "roll_started":
             docket.rolls[group] = work.rolled_over(values(rows, MEMBERS))
         elif roll := docket.rolls.get(group):
-            docket.broken(Promise.ROLL, group, roll.recorded(stored))
+            docket.broken(Promise.ROLL, group, roll.recorded(stored, docket.clock.now))
 
     def _take_leaving(self, vm: Conduct, reason: str, *, forcing: bool) -> None:
         vm.is_member, vm.left_at = False, self._docket.clock.now

@@ -211,6 +211,9 @@ class Checker(Docket):
         if self._orders.get(vm) == math.inf:
             self._orders[vm] = self.clock.now
         self.broken(Promise.RECORD, vm.group, record.announced(vm, answer, self.ledger))
+        if answer.turn and answer.turn.event.source == "Roll" and vm.group in self.rolls:
+            findings = self.rolls[vm.group].held(vm.vm_id, vm.name, self.clock.now)
+            self.broken(Promise.ROLL, vm.group, findings)
 
     # The end.
 

@@ -1,10 +1,15 @@
 """The Roll promise: no work twice unasked, none skipped unreported, and the first VM alone."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Final
 
 from forewarn_sim.virtual.checker.rows import Json
+
+# An answer may rest on a reading that slow storage has made this old.
+OLDEST_READING_S: Final = 180
 
 
 @dataclass
@@ -19,6 +24,8 @@ class Rolled:
     failures: Counter[str] = field(default_factory=Counter)
     done: set[str] = field(default_factory=set)
     skipped: set[str] = field(default_factory=set)
+    ordered: set[str] = field(default_factory=set)
+    cancelled_at: float = math.inf
 
     def work_began(self, vm_id: str, name: str) -> Iterator[str]:
         self.runs[vm_id] += 1
@@ -28,10 +35,19 @@ class Rolled:
         if not self.done and len(untried) > 1:
             yield f"{name}'s work began before the first VM had come through"
 
-    def recorded(self, record: Json) -> Iterator[str]:
+    def held(self, vm_id: str, name: str, now: float) -> Iterator[str]:
+        is_at_work = vm_id in self.ordered - self.done - self.skipped
+        if now > self.cancelled_at + OLDEST_READING_S and not (is_at_work or self.failures[vm_id]):
+            yield f"{name} is still held after `cancel`, though it has not failed"
+
+    def recorded(self, record: Json, now: float) -> Iterator[str]:
         step, vm_id = record["step"], record["vm_id"]
         if step == "turn_failed":
             self.failures[vm_id] += 1
+        elif step == "work_ordered":
+            self.ordered.add(vm_id)
+        elif step == "roll_cancelled":
+            self.cancelled_at = now
         elif step == "turn_skipped":
             self.skipped.add(vm_id)
         elif step == "turn_done":
