@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +15,8 @@ from forewarn_agent.workloads.occasion import Occasion
 
 
 def main(name: str, hook: str, settings: str) -> None:
+    # So that a driver can put back what it had changed only for the moment.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("The driver was told to stop."))
     module = import_module(f"forewarn_agent.workloads.{name.replace('-', '_')}")
     try:
         driver = module.DRIVER(json.loads(settings), Occasion(os.environ))

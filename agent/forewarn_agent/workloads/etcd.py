@@ -17,6 +17,7 @@ from forewarn_agent.workloads.base import Driver, Failed, listed, require, wait_
 # etcd abandons a transfer that takes an election's time, and refuses writes meanwhile.
 MAX_LAG_ENTRIES: Final = 1000
 MOVE_S: Final = 10
+_STATUS: Final = "/v3/maintenance/status"
 
 
 class Etcd(Driver):
@@ -83,8 +84,18 @@ class Etcd(Driver):
         }
 
     def _status(self, member: Any = None) -> Any:
-        server = self._server(member["clientURLs"][0], PEER_TIMEOUT_S) if member else self._local
-        return server.ask("POST", "/v3/maintenance/status", {})
+        if member is None:
+            return self._local.ask("POST", _STATUS, {})
+        # A member may also advertise localhost, where this one would answer for it.
+        failure = Failed(f"Another member answers at each client URL of {member['name']}.")
+        for url in member["clientURLs"]:
+            try:
+                status = self._server(url, PEER_TIMEOUT_S).ask("POST", _STATUS, {})
+                if status["header"]["member_id"] == member["ID"]:
+                    return status
+            except Failed as unanswered:
+                failure = unanswered
+        raise failure
 
     @cached_property
     def _local(self) -> Http:

@@ -5,11 +5,12 @@ Each drained node leaves its name in the cluster's settings, and the last one ba
 
 import re
 import time
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Final
 
 from forewarn_agent.workloads.access import Http, basic_authorization, is_refused
-from forewarn_agent.workloads.base import Driver, listed, require, wait_for
+from forewarn_agent.workloads.base import Driver, Failed, listed, require, wait_for
 
 ALLOCATION: Final = "cluster.routing.allocation.enable"
 HELD: Final = "primaries"
@@ -17,7 +18,7 @@ HOLDER: Final = "cluster.metadata.forewarn.held_for."
 # What the setting was before the hold.
 WAS: Final = "cluster.metadata.forewarn.allocation_was"
 UNSET: Final = "unset"
-# After this, the next node to recover lifts the hold of one that never came back.
+# After this, the hold of a node that has not come back is lifted.
 HOLD_S: Final = 3600
 SLOW_CALL_S: Final = 60
 JOIN_S: Final = 120
@@ -36,7 +37,7 @@ class OpenSearch(Driver):
             limit_s = min(SLOW_CALL_S, self.occasion.seconds_left / 2, self.patience_s / 2)
             wait_for(self._require_other_copies, limit_s, POLL_S)
         if self.occasion.ends_vm:
-            self._release()
+            self._release(self._mark)
             done = "This node is not coming back, so its shards are left to be rebuilt"
         else:
             done = self._hold()
@@ -47,17 +48,21 @@ class OpenSearch(Driver):
 
     def recover(self) -> str:
         """Only once the node has joined, or its shards would be copied elsewhere after all."""
-        wait_for(self.health, min(JOIN_S, self.patience_s), POLL_S)
-        return self._release()
+        wait_for(self._require_joined, min(JOIN_S, self.patience_s), POLL_S)
+        return self._release(self._mark)
 
     def leader(self) -> None:
         require(self._manager() == self._node[0], "This node does not manage the cluster.")
 
     def health(self) -> None:
-        require(self._manager(), "This node has not joined a cluster.")
+        """Deleting a VM shuts it down, and no `recover` follows. So the manager ends old holds."""
+        self._require_joined()
+        with suppress(Failed):
+            if self._manager() == self._node[0] and _lapsed(self._settings()[1]):
+                self._release()
 
     def ready(self) -> None:
-        self.health()
+        self._require_joined()
         own = self._node[0]
         missing = {
             index
@@ -88,10 +93,9 @@ class OpenSearch(Driver):
         require(is_held, f"{ALLOCATION} was changed again at once.")
         return "Held back allocation, and flushed"
 
-    def _release(self) -> str:
+    def _release(self, *marks: str) -> str:
         layer, values = self._settings()
-        marks = (HOLDER + name for name in _holders(values))
-        if over := [m for m in marks if m == self._mark or float(values[m]) < time.time()]:
+        if over := [mark for mark in (*marks, *_lapsed(values)) if mark in values]:
             self._put(layer, dict.fromkeys(over))
             layer, values = self._settings()
         if holders := _holders(values):
@@ -107,6 +111,9 @@ class OpenSearch(Driver):
         return (
             "Lifted the hold on allocation." if is_ours else "Left allocation as a person set it."
         )
+
+    def _require_joined(self) -> None:
+        require(self._manager(), "This node has not joined a cluster.")
 
     def _require_other_copies(self) -> None:
         alone = {
@@ -153,6 +160,10 @@ class OpenSearch(Driver):
 
 def _holders(values: dict[str, str]) -> list[str]:
     return [key.removeprefix(HOLDER) for key in values if key.startswith(HOLDER)]
+
+
+def _lapsed(values: dict[str, str]) -> list[str]:
+    return [key for key in values if key.startswith(HOLDER) and float(values[key]) < time.time()]
 
 
 def _has_data(copy: Any) -> bool:

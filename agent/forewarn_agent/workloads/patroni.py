@@ -21,6 +21,7 @@ DEFAULTS: Final = {"ttl": 30, "loop_wait": 10, "retry_timeout": 10}
 DEFAULT_MAX_LAG_BYTES: Final = 1024 * 1024
 _LEADING: Final = ("leader", "standby_leader")
 _SYNCHRONOUS: Final = ("sync_standby", "quorum_standby")
+_ON: Final = ("true", "on", "yes", "1", "quorum")
 
 
 class Patroni(Driver):
@@ -95,11 +96,7 @@ class Patroni(Driver):
     def _candidates(self, members: dict[str, Any]) -> dict[str, list[str]]:
         """With their other names. The most preferred and least behind come first."""
         own, found = self._status(), []
-        is_synchronous = str(self._config.get("synchronous_mode")).lower() in (
-            "true",
-            "on",
-            "quorum",
-        )
+        is_synchronous = str(self._config.get("synchronous_mode")).lower() in _ON
         for name in _fed(own, members):
             member, tags = members[name], members[name].get("tags", {})
             priority = int(tags.get("failover_priority", 1))

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from forewarn_agent.workloads.access import is_refused
 from forewarn_agent.workloads.base import Driver, Failed, listed, require, wait_for
-from forewarn_agent.workloads.resp import Redis
+from forewarn_agent.workloads.resp import Redis, Refused
 
 PORT: Final = 6379
 SENTINEL_PORT: Final = 26379
@@ -125,22 +125,24 @@ class RedisSentinel(Driver):
                 require(_offset(server) >= written, f"{server.place} did not catch up.")
 
         def promoted() -> Table:
-            found = [each for each, server in favourites if server.info()["role"] == "master"]
-            require(found, "Sentinel promoted no replica that has every write.")
-            return found[0]
+            for each, server in favourites:
+                with suppress(Failed):
+                    if server.info()["role"] == "master":
+                        return each
+            raise Failed("Sentinel promoted no replica that has every write.")
 
         self._local("CLIENT", "PAUSE", PAUSE_S * 1000, "WRITE")
         try:
             written = _offset(self._local)
             wait_for(caught_up, CATCH_UP_S, QUICK_POLL_S)
-            try:
-                self._sentinel("SENTINEL", "FAILOVER", name)
-            except Failed as failure:
-                # An earlier run may have begun it, and writes must stay paused until it ends.
-                if "INPROG" not in str(failure):
-                    raise
-            successor = wait_for(promoted, FAILOVER_S, QUICK_POLL_S)
-            self._local("REPLICAOF", successor["ip"], successor["port"])
+            self._begin_failover(name)
+        except Failed:
+            self._local("CLIENT", "UNPAUSE")
+            raise
+        # A write taken now would be thrown away, so a failure here leaves the pause to run out.
+        successor = wait_for(promoted, FAILOVER_S, QUICK_POLL_S)
+        self._local("REPLICAOF", successor["ip"], successor["port"])
+        try:
             _save(self._local)
             # Clients ask a Sentinel again when their connection ends.
             address = [successor["ip"], successor["port"]]
@@ -150,6 +152,14 @@ class RedisSentinel(Driver):
         finally:
             self._local("CLIENT", "UNPAUSE")
         return successor["ip"], successor["port"]
+
+    def _begin_failover(self, name: str) -> None:
+        """Fails only if none can be under way. An earlier run may have begun one."""
+        try:
+            self._sentinel("SENTINEL", "FAILOVER", name)
+        except Failed as failure:
+            if isinstance(failure, Refused) and "INPROG" not in str(failure):
+                raise
 
     def _require_agreement(self, name: str, address: list[str]) -> None:
         others = self._sentinel.tables("SENTINEL", "SENTINELS", name)

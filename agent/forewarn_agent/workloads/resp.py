@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from io import BufferedRWPair
 from typing import Any, Final
 
@@ -10,6 +10,10 @@ from forewarn_agent.workloads.access import PEER_TIMEOUT_S, secret, tls
 from forewarn_agent.workloads.base import Failed, quoted, require
 
 MAX_LINE_BYTES: Final = 64 * 1024
+
+
+class Refused(Failed):
+    """The server said no. After any other failure, the command may have been carried out."""
 
 
 class Redis:
@@ -42,12 +46,9 @@ class Redis:
     def _sign_in(self, stream: BufferedRWPair) -> None:
         if file := self._settings.get("password_file"):
             login = ("AUTH", *filter(None, [self._settings.get("user")]), secret(file))
-            try:
+            # A Sentinel often has no password or users. One that has will refuse the command.
+            with suppress(Refused):
                 self._exchange(stream, login)
-            except Failed as failure:
-                # A Sentinel often has no password. Other errors may quote the one that was sent.
-                if "without any password" not in str(failure):
-                    raise Failed(f"{self.place} did not accept the password in {file}.") from None
 
     def _exchange(self, stream: BufferedRWPair, words: Sequence[object]) -> Any:
         parts = [str(word).encode() for word in words]
@@ -59,7 +60,10 @@ class Redis:
     def _read(self, stream: BufferedRWPair) -> Any:
         line = stream.readline(MAX_LINE_BYTES).decode(errors="replace").rstrip()
         kind, rest = line[:1], line[1:]
-        require(kind != "-", f"{self.place} said: {quoted(rest)}")
+        if line.startswith("-NOAUTH") and (file := self._settings.get("password_file")):
+            raise Refused(f"{self.place} did not accept the password in {file}.")
+        if kind == "-":
+            raise Refused(f"{self.place} said: {quoted(rest)}")
         require(kind and kind in "+:$*", f"{self.place} hung up, or is not Redis.")
         if kind == "+":
             return rest

@@ -54,7 +54,7 @@ class Slurm(Driver):
 
     def ready(self) -> None:
         """A new VM runs no `recover`, but may have taken the name of one that was deleted."""
-        ended = _field(self._state()[1], rf"^{REASON} (?:Preempt|Terminate) \[.*@(\d+)\]")
+        ended = _field(self._state()[1], rf"^{REASON} \w+ \[.*@(\d+)\]")
         if ended and int(ended) < _booted_at():
             self.recover()
         self._require_usable()
@@ -86,8 +86,12 @@ class Slurm(Driver):
 
     def _jobs(self) -> dict[str, str]:
         """Each one's state, by its id."""
-        shown = run("squeue", "--all", "--noheader", f"--nodelist={self._node}", "--format=%A %T")
-        return dict(line.partition(" ")[::2] for line in shown.splitlines())
+        where = f"--nodelist={self._node}"
+        shown = run("squeue", "--all", "--noheader", where, "--format=%A %i %T").splitlines()
+        # One task of an array has the array's own number, which would requeue every task.
+        return {
+            task if "_" in task else number: state for number, task, state in map(str.split, shown)
+        }
 
     def _require_registered(self) -> None:
         started = int(_field(self._shown(), r"SlurmdStartTime=(\d+)") or 0)

@@ -1,0 +1,245 @@
+"""What a real program seldom does on demand, played by stand-ins."""
+
+import json
+import os
+import socketserver
+import subprocess
+import threading
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from forewarn_agent.config.workload import build_workload
+from forewarn_agent.workloads import opensearch, redis_sentinel
+from forewarn_agent.workloads.base import Failed
+from forewarn_agent.workloads.etcd import Etcd
+from forewarn_agent.workloads.occasion import Occasion
+from forewarn_agent.workloads.patroni import Patroni
+from forewarn_agent.workloads.resp import Redis
+from forewarn_agent.workloads.slurm import Slurm
+from forewarn_sim.azure.serving import LoopbackServer, Response
+from tests.rigs.processes.agent import script
+from tests.rigs.processes.waiting import eventually
+
+
+def driver(kind, event_type="Reboot", **settings):
+    return kind({"hook_timeout_s": 600, **settings}, Occasion({"FOREWARN_EVENT_TYPE": event_type}))
+
+
+def encoded(value):
+    if isinstance(value, dict):
+        value = [word for pair in value.items() for word in pair]
+    if isinstance(value, list):
+        return f"*{len(value)}\r\n" + "".join(map(encoded, value))
+    return f"{value}\r\n" if value.startswith("-") else f"${len(value)}\r\n{value}\r\n"
+
+
+def info(role, run_id):
+    return f"role:{role}\nrun_id:{run_id}\nmaster_link_status:up\nmaster_repl_offset:7"
+
+
+@contextmanager
+def redis(answer):
+    """Gives its port. `answer` takes a command as one line, and hangs up by giving None."""
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self):
+            while count := self.rfile.readline()[1:]:
+                lines = [self.rfile.readline().decode().strip() for _ in range(2 * int(count))]
+                if (reply := answer(" ".join(lines[1::2]))) is None:
+                    return
+                self.wfile.write(encoded(reply).encode())
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield str(server.server_address[1])
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("sentinel_says", "is_promoted", "after_the_pause"),
+    [
+        ("OK", True, ["REPLICAOF", "UNPAUSE"]),
+        (None, True, ["REPLICAOF", "UNPAUSE"]),
+        ("-INPROG Failover already in progress", True, ["REPLICAOF", "UNPAUSE"]),
+        ("OK", False, []),
+        ("-NOGOODSLAVE No suitable replica to promote", False, ["UNPAUSE"]),
+    ],
+)
+def test_redis_takes_no_write_while_a_failover_may_be_under_way(
+    monkeypatch, sentinel_says, is_promoted, after_the_pause
+):
+    monkeypatch.setattr(redis_sentinel, "FAILOVER_S", 0)
+    monkeypatch.setattr(redis_sentinel, "SPREAD_S", 0)
+    heard = []
+
+    def master(command):
+        heard.append(command)
+        return {"INFO": info("master", "a"), "CONFIG GET replica-priority": ["", "0"]}.get(
+            command, "OK"
+        )
+
+    def replica(command):
+        return info("master" if is_promoted and "SENTINEL FAILOVER main" in heard else "slave", "b")
+
+    def sentinel(command):
+        heard.append(command)
+        place = {"name": "b", "ip": "127.0.0.1", "port": ports[1]}
+        return {
+            "MASTERS": [{**place, "name": "main", "runid": "a"}],
+            "REPLICAS": [{**place, "runid": "b", "flags": "slave", "slave-priority": "100"}],
+            "GET-MASTER-ADDR-BY-NAME": [place["ip"], place["port"]],
+            "FAILOVER": sentinel_says,
+        }.get(command.split()[1], [])
+
+    with ExitStack() as stack, suppress(Failed):
+        ports = [stack.enter_context(redis(each)) for each in (master, replica, sentinel)]
+        url, _, sentinel_url = (f"redis://127.0.0.1:{port}" for port in ports)
+        driver(redis_sentinel.RedisSentinel, url=url, sentinel_url=sentinel_url).drain()
+    steps = ("PAUSE", "FAILOVER", "REPLICAOF", "UNPAUSE")
+    taken = [word for word in " ".join(heard).split() if word in steps]
+    assert taken == ["PAUSE", "FAILOVER", *after_the_pause]
+
+
+def test_a_redis_drain_that_is_stopped_gives_a_peer_its_priority_back():
+    priorities, looks = ["100"], []
+
+    def behind(command):
+        if command.startswith("CONFIG SET"):
+            priorities.append(command.split()[-1])
+        return "role:slave\nmaster_link_status:down" if command == "INFO" else ["", priorities[-1]]
+
+    def sentinel(command):
+        looks.append(priorities[-1])
+        facts = {"ip": "127.0.0.1", "runid": "", "flags": "slave", "slave-priority": "100"}
+        replicas = [{"name": port, "port": port, **facts} for port in ports[2:]]
+        return [{"name": "main", "runid": "a"}] if "MASTERS" in command else replicas
+
+    with ExitStack() as stack:
+        servers = (lambda _: info("master", "a"), sentinel, lambda _: info("slave", "b"), behind)
+        ports = [stack.enter_context(redis(each)) for each in servers]
+        url, sentinel_url = (f"redis://127.0.0.1:{port}" for port in ports[:2])
+        table = {"driver": "redis-sentinel", "url": url, "sentinel_url": sentinel_url}
+        with subprocess.Popen(build_workload(Path(), table, 600).command("drain")) as drain:
+            eventually(lambda: "1000100" in looks, "it waits for Sentinel to notice")
+            drain.terminate()
+    assert (priorities, drain.returncode) == (["100", "1000100", "100"], 1)
+
+
+def test_a_sentinel_with_no_password_need_not_know_the_user(tmp_path):
+    (tmp_path / "password").write_text("hunter2")
+    login = {"user": "me", "password_file": str(tmp_path / "password")}
+    answers = {"PING": "PONG", "INFO": "-NOAUTH Authentication required."}
+    with redis(lambda command: answers.get(command, f"-WRONGPASS {command}")) as port:
+        server = Redis("127.0.0.1", int(port), login, secure=False)
+        assert server("PING") == "PONG"
+        with pytest.raises(Failed, match="did not accept the password") as failure:
+            server("INFO")
+    assert "hunter2" not in str(failure.value)
+
+
+def test_etcd_does_not_take_its_own_answer_for_a_peer_that_advertises_localhost():
+    applied, leader = {"a": 5000, "b": 1, "c": 5000}, ["a"]
+
+    def member(name):
+        def answer(request):
+            if request.path.endswith("transfer-leadership"):
+                leader.append(json.loads(request.body)["targetID"])
+            members = [
+                {"ID": each, "name": each, "clientURLs": [urls["a"], url], "peerURLs": []}
+                for each, url in urls.items()
+            ]
+            status = {"leader": leader[-1], "raftIndex": 5000, "raftAppliedIndex": applied[name]}
+            return Response.json({"header": {"member_id": name}, "members": members, **status})
+
+        return LoopbackServer(answer)
+
+    with ExitStack() as stack:
+        urls = {name: stack.enter_context(member(name)).url for name in applied}
+        assert driver(Etcd, url=urls["a"]).drain() == "Moved the lead to c."
+    assert leader == ["a", "c"]
+
+
+@pytest.mark.parametrize("mode", [True, "on", "Yes", 1, "quorum"])
+def test_patroni_in_synchronous_mode_offers_only_the_synchronous_replica(mode):
+    roles = {"a": "leader", "b": "replica", "c": "sync_standby"}
+    orders = []
+
+    def answer(request):
+        if request.method == "POST":
+            orders.append(json.loads(request.body))
+            return Response(412)
+        return Response.json(
+            {
+                "synchronous_mode": mode,
+                "members": [
+                    {"name": n, "role": r, "api_url": server.url} for n, r in roles.items()
+                ],
+                "replication": [{"application_name": name, "state": "streaming"} for name in "bc"],
+            }
+        )
+
+    with LoopbackServer(answer) as server, pytest.raises(Failed, match="412"):
+        driver(Patroni, url=server.url).drain()
+    assert orders == [{"leader": "a", "candidate": "c"}]
+
+
+@pytest.mark.parametrize(
+    ("manager", "left_s", "is_lifted"), [("n1", -1, True), ("n1", 600, False), ("n2", -1, False)]
+)
+def test_opensearch_lifts_the_hold_of_a_node_that_never_came_back(manager, left_s, is_lifted):
+    held = {
+        opensearch.ALLOCATION: opensearch.HELD,
+        opensearch.WAS: opensearch.UNSET,
+        f"{opensearch.HOLDER}deleted": str(int(time.time() + left_s)),
+    }
+    values = dict(held)
+
+    def in_effect():
+        return {key: value for key, value in values.items() if value is not None}
+
+    def answer(request):
+        if request.method == "PUT":
+            values.update(json.loads(request.body)["persistent"])
+        facts = {"master_node": manager, "nodes": {"n1": {"name": "one"}}}
+        return Response.json({**facts, "transient": {}, "persistent": in_effect()})
+
+    with LoopbackServer(answer) as server:
+        driver(opensearch.OpenSearch, url=server.url).health()
+    assert in_effect() == ({} if is_lifted else held)
+
+
+@pytest.fixture
+def slurm(tmp_path, monkeypatch):
+    """Gives the file of what `scontrol` was told. The node was drained long before this boot."""
+    told = tmp_path / "told"
+    told.touch()
+    script(
+        tmp_path / "scontrol",
+        f'[ "$1" = show ] || {{ echo "$*" >>{told}; exit; }}\n'
+        f"echo SlurmdStartTime=$(date +%s)\n"
+        f"grep -q RESUME {told} && echo State=IDLE && exit\n"
+        "echo State=IDLE+DRAIN; echo 'Reason=Forewarn: Shutdown [root@1000]'",
+    )
+    script(
+        tmp_path / "squeue",
+        f"grep -q requeue {told} && exit\n"
+        'for last; do :; done; for job in "7 7_3" "9 9" "12 11+1"; do set -- $job\n'
+        'echo "${last#--format=}" | sed "s/%A/$1/; s/%i/$2/; s/%T/RUNNING/"; done',
+    )
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    return told
+
+
+def test_slurm_requeues_one_task_of_an_array_and_not_the_whole(slurm):
+    driver(Slurm, "Preempt", node="node1").drain()
+    assert slurm.read_text().splitlines()[1:] == ["requeue 7_3", "requeue 9", "requeue 12"]
+
+
+def test_slurm_resumes_a_new_vm_whose_namesake_was_shut_down_and_deleted(slurm):
+    driver(Slurm, node="node1").ready()
+    assert slurm.read_text() == "update NodeName=node1 State=RESUME\n"
