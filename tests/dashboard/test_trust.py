@@ -73,9 +73,17 @@ def test_a_confirmation_needs_a_deliberate_act_and_is_easy_to_leave(page, dashbo
       return document.elementFromPoint(x + 5, y + 5).tagName;
     }"""
     assert opener.evaluate(under_pointer) == "DIALOG"
+    here = page.url
     page.go_back()
     expect(dialog).to_be_hidden()
-    assert plane.posts == []
+    assert (page.url, plane.posts) == (here, [])
+    # One that is closed in another way leaves no step behind.
+    opener.click()
+    page.evaluate("() => void (window.popped = new Promise((go) => (onpopstate = () => go())))")
+    button(dialog, "Cancel").click()
+    page.evaluate("popped")
+    page.go_back()
+    expect(page).to_have_url(re.compile("history"))
 
 
 def test_force_says_what_it_hits_and_sends_the_terms_shown(page, dashboard, plane, world):

@@ -12,6 +12,8 @@ const dialog = document.getElementById("dialog");
 let isBusy = false;
 let hasOwnClick = false;
 let hearing;
+let hasStep = false;
+let isDroppingStep = false;
 
 // The rest of a double click, however slow, belongs to what was there before.
 dialog.addEventListener(
@@ -30,7 +32,25 @@ dialog.addEventListener("keydown", (press) => {
 });
 // Neither Escape nor Back hides the outcome of a call that is already on its way.
 dialog.addEventListener("cancel", (cancel) => isBusy && cancel.preventDefault());
-addEventListener("popstate", () => isBusy || dialog.close());
+dialog.addEventListener("close", keepStep);
+addEventListener("popstate", () => {
+  if (!isBusy && !isDroppingStep) dialog.close();
+  hasStep = isDroppingStep = false;
+  keepStep();
+});
+
+/** While it is open it has a step of its own, so that Back closes it and stays on the page. */
+function keepStep() {
+  if (isDroppingStep || hasStep === dialog.open) return;
+  [hasStep, isDroppingStep] = [dialog.open, !dialog.open];
+  if (hasStep) history.pushState(history.state, "");
+  else history.back();
+}
+
+function dismiss() {
+  dialog.close();
+  keepStep();
+}
 
 function show() {
   hasOwnClick = false;
@@ -38,6 +58,7 @@ function show() {
   clearTimeout(hearing);
   hearing = setTimeout(() => dialog.classList.remove("deaf"), DEAF_MS);
   if (!dialog.open) dialog.showModal();
+  keepStep();
 }
 
 /**
@@ -46,8 +67,7 @@ function show() {
  */
 export function ask({ title, verb, body, warn, act }) {
   let [form, warnings, error] = [{}, [], null];
-  const close = (text, props) =>
-    h("button", { type: "button", onclick: () => dialog.close(), ...props }, text);
+  const close = (text, props) => h("button", { type: "button", onclick: dismiss, ...props }, text);
 
   function drawQuestion() {
     const buttons = [
