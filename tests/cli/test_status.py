@@ -36,6 +36,17 @@ def test_every_command_that_it_suggests_works(cli, world):
         assert cli.out(*words.split())
 
 
+def test_a_stuck_recovery_leads_to_the_check_that_fails(cli, world):
+    vm, *_ = world.scale_set(3)
+    vm.failing_check = "The health hook exited 1. Its output ended:\ntrying\nport shut\x1b[2J"
+    vm.sync(phase=Phase.RECOVERING, healthy=False)
+    world.wait(960)
+    [words] = re.findall(r"^ +forewarn (.*)", cli.out("status"), re.MULTILINE)
+    text = cli.out(*words.split())
+    assert "web_0: The health hook exited 1. Its output ended: port shut" in flat(text)
+    assert "\x1b" not in text
+
+
 def test_each_group_shows_its_slot_holders_and_its_queue_with_time_left(cli, world):
     events = busy_fleet(world)
     text = cli.out("status", columns=120)

@@ -18,7 +18,6 @@ ALERTS_SHOWN: Final = 6
 # The group of an alert about the control plane itself.
 WHOLE_FLEET: Final = "*"
 _TOLD_IN_HISTORY: Final = (
-    AlertKind.RECOVERY_STUCK,
     AlertKind.HIT_UNDRAINED,
     AlertKind.UNKNOWN_EVENT,
     AlertKind.MEMBER_DROPPED,

@@ -18,6 +18,7 @@ from forewarn_contract.wording import counted, listed
 BUSY_GROUPS_SHOWN: Final = 6
 QUIET_GROUPS_SHOWN: Final = 10
 HOLDS_SHOWN: Final = 5
+CHECKS_SHOWN: Final = 2
 LEASES_SHOWN: Final = 5
 # For each kind of row, shared among the busy groups on the screen.
 EVENTS_SHOWN: Final = 12
@@ -138,6 +139,7 @@ def _write_group(
     if rows:
         screen.table((*HEADINGS[:3], "SLOTS", *HEADINGS[3:]), rows)
     _write_others_out(screen, group, now, max(room, MIN_EVENTS_SHOWN))
+    _write_failing_checks(screen, group)
 
 
 def _with_slots(row: list[Cell], event: EventView) -> list[Cell]:
@@ -170,6 +172,13 @@ def _write_others_out(screen: Screen, group: GroupView, now: float, room: int) -
     if rest:
         phrases.append(more([vm.cause for vm in rest]))
     screen.table((), [[styled("Out:", WARN), ", ".join(phrases)]])
+
+
+def _write_failing_checks(screen: Screen, group: GroupView) -> None:
+    failing = [vm for vm in group.unavailable if vm.failing_check.strip()]
+    for vm in screen.first(failing, CHECKS_SHOWN)[0]:
+        problem, *output = vm.failing_check.strip().splitlines()
+        screen.say(styled(f"{vm.name}:", WARN), problem, *output[-1:], indent=INDENT)
 
 
 def _why_out(vm: UnavailableVm, now: float) -> str:
