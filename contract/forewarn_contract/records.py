@@ -20,6 +20,9 @@ class Counted(StrEnum):
     # For every group: the sweep stopped, and it runs again.
     UNWATCHED = "unwatched"
     WATCHED = "watched"
+    # For one group, written together: the counts between them took living VMs for dead.
+    CUT_OFF = "cut_off"
+    HEARD = "heard"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -90,6 +90,43 @@ def test_dead_vms_count_from_the_call_that_they_missed(cli, world):
     assert service(cli) == ((1, 3), about((world.now - missed) / 60), 0)
 
 
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("restarted", [False, True])
+def test_vms_that_only_could_not_be_heard_are_not_taken_for_dead(cli, world, size, restarted):
+    vms = world.scale_set(size)
+    world.wait(120)
+    for vm in vms:
+        vm.sync()
+        vm.alive = False
+        world.wait(10)
+    world.wait(1200)
+    assert service(cli)[0] == (0, size)
+    for vm in vms:
+        vm.epoch += restarted
+        vm.alive = True
+        vm.sync()
+        world.wait(10)
+    world.wait(60)
+    lowest, past_limit, unknown = service(cli)
+    if restarted:
+        assert (lowest, unknown) == ((0, size), 0)
+    else:
+        assert (lowest, past_limit) == ((size, size), 0)
+        assert 15 < unknown < 21
+
+
+def test_a_new_group_is_past_its_floor_only_once_it_has_reached_it(cli, world):
+    world.apply("[defaults]\nmin_available = 3\n")
+    for number in range(3):
+        last = world.vm(f"web_{number}", "web")
+        last.sync()
+        world.wait(120)
+    assert service(cli) == ((3, 3), 0, 0)
+    last.sync(retiring=True)
+    world.wait(120)
+    assert service(cli)[1] == about(2)
+
+
 def test_a_slow_call_and_a_scale_in_cost_no_availability(cli, world):
     slow, *leaving, _ = world.scale_set(4)
     world.wait(120)

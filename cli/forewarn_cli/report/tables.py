@@ -80,7 +80,7 @@ def caveat(report: Report) -> str:
         return ""
     return (
         "Availability is unknown for time that Forewarn 0.1.0 recorded, "
-        "that history no longer holds, or when the control plane's sweep was not running."
+        "that history no longer holds, or when the control plane was down or out of reach."
     )
 
 

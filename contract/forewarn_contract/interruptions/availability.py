@@ -51,7 +51,8 @@ def stretches_of(
     watching: list[Record] = []
     for record in records:
         if record.step == Step.COUNTED:
-            (counts[record.group] if record.availability else watching).append(record)
+            is_own = record.availability or record.reason == Counted.CUT_OFF
+            (counts[record.group] if is_own else watching).append(record)
     gaps = [*_gaps(watching), Period(watched_until, math.inf)]
     first_end: dict[str, float] = {}
     for each in episodes:
@@ -59,7 +60,7 @@ def stretches_of(
     return {
         group: [
             piece
-            for stretch in _of_group(counts[group], first_end.get(group, math.inf))
+            for stretch in _of_group(list(_trusted(counts[group])), first_end.get(group, math.inf))
             for piece in _around(stretch, gaps)
         ]
         for group in {*counts, *first_end}
@@ -80,12 +81,22 @@ def _gaps(watching: Iterable[Record]) -> Iterator[Period]:
         yield Period(start, math.inf)
 
 
+def _trusted(counts: Iterable[Record]) -> Iterator[Record]:
+    is_cut_off = False
+    for record in counts:
+        if not is_cut_off or record.reason == Counted.HEARD:
+            is_cut_off = record.reason == Counted.CUT_OFF
+            yield record
+
+
 def _of_group(counts: Sequence[Record], first_episode_end: float) -> Iterator[Stretch]:
     times = [*(each.time for each in counts), math.inf]
     if not counts or counts[0].reason != Counted.FORMED or first_episode_end < times[0]:
         yield Stretch(Period(-math.inf, times[0]), None)
     for record, end in zip(counts, times[1:], strict=True):
-        if record.availability and record.availability.members:
+        if record.availability is None:
+            yield Stretch(Period(record.time, end), None)
+        elif record.availability.members:
             lapses = min(end, record.time + COUNT_LASTS_S)
             yield Stretch(Period(record.time, lapses), record.availability)
             if lapses < end:

@@ -1,6 +1,7 @@
 """Recording how much of a group served, which no later reader could work out from events."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Final
 
 from forewarn_contract.alerts import EVERY_GROUP
@@ -15,7 +16,7 @@ from forewarn_contract.records import (
 from forewarn_control.core.budget import Budget
 from forewarn_control.core.draft import Draft
 from forewarn_control.core.limits import broken
-from forewarn_control.core.state import LastCount, Member
+from forewarn_control.core.state import LastCount, LostTouch, Member
 from forewarn_protocol.events import EventType
 from forewarn_protocol.steps import Step
 
@@ -33,11 +34,13 @@ def recount(draft: Draft, budget: Budget) -> tuple[LastCount, tuple[Record, ...]
     count = budget.tally(out - deleted).count()
     count = count._replace(left=count.left - len(deleted))
     size = len(budget.members.keys() - deleted)
-    limit = broken(budget.limits, count) if size else None
+    is_new = last is None and draft.before.group_row.policy is None
+    was_forming = last.is_forming if last else is_new
+    is_forming = was_forming and size < (draft.rules.policy.min_available or 0)
+    limit = broken(budget.limits, count) if size and (count.out or not is_forming) else None
     found = Availability(members=size, available=count.left, past_limit=limit is not None)
     if last and last.found == found and (not size or draft.now - last.at < RECOUNT_S):
         return last, ()
-    is_new = last is None and draft.before.group_row.policy is None
     lost = (member for vm_id, member in missing.items() if vm_id not in reported)
     time = _changed_at(draft, last, found, lost) if last else draft.now
     record = Record(
@@ -50,7 +53,29 @@ def recount(draft: Draft, budget: Budget) -> tuple[LastCount, tuple[Record, ...]
         policy_version=draft.rules.policy_version,
         availability=found,
     )
-    return LastCount(found=found, at=time, taken_at=draft.now), (record,)
+    lost_touch = _lost_touch(budget, last, missing, bool(reported))
+    taken = LastCount(found=found, at=time, taken_at=draft.now, is_forming=is_forming)
+    if lost_touch and not missing:
+        message = "No member was heard, though none restarted, so availability is unknown."
+        # Just ahead of the first of those counts, which dates from the same missed call.
+        gap = replace(record, time=lost_touch.since - 0.001, message=message, availability=None)
+        return taken, (replace(gap, reason=Counted.CUT_OFF), replace(record, reason=Counted.HEARD))
+    return replace(taken, lost_touch=lost_touch), (record,)
+
+
+def _lost_touch(
+    budget: Budget, last: LastCount | None, missing: Mapping[str, Member], has_others_out: bool
+) -> LostTouch | None:
+    """If the same agents all call again, they were not dead, and the fault may have been ours."""
+    epochs = sum(each.mark.epoch for each in budget.members.values())
+    if last and last.lost_touch and last.lost_touch.epochs == epochs:
+        return last.lost_touch
+    if missing and len(missing) == len(budget.members) and not has_others_out:
+        calls_due = [each.call_due_at for each in missing.values()]
+        # One that fell silent well before the rest had trouble of its own.
+        together_s = max(each.policy.heartbeat_s for each in missing.values())
+        return LostTouch(since=max(min(calls_due), max(calls_due) - together_s), epochs=epochs)
+    return None
 
 
 def unwatched(since: float, until: float, policy_version: int) -> Iterator[Record]:

@@ -226,6 +226,15 @@ class Alert:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LostTouch:
+    """Every member stopped calling, and some have yet to call again."""
+
+    since: float
+    # The sum of their epochs, which changes if any agent restarts.
+    epochs: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class LastCount:
     """What history last heard of the group's availability."""
 
@@ -233,6 +242,9 @@ class LastCount:
     # When it began to hold, and when a pass saw that.
     at: float
     taken_at: float
+    # It is new, and has yet to grow to its min_available.
+    is_forming: bool = False
+    lost_touch: LostTouch | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -60,21 +60,23 @@ class Vm:
         self.world, self.name = world, name
         self.picture = Picture(vm=vm, agent=agent)
         self.seq = self.journal_seq = self.version_seen = 0
-        self.answer = None
+        self.answer, self.epoch = None, 1
         self.alive, self.failing_check = True, ""
 
     def entry(self, step, reason="test", **fields):
         self.journal_seq += 1
         fields = {"time": self.world.now, "message": f"{step}.", **fields}
-        return JournalEntry(mark=Mark(1, self.journal_seq), step=step, reason=reason, **fields)
+        return JournalEntry(
+            mark=Mark(self.epoch, self.journal_seq), step=step, reason=reason, **fields
+        )
 
     def request(self, journal=(), **changes):
         self.seq += 1
         if self.picture.phase != changes.get("phase") == Phase.SERVING:
-            changes.setdefault("recovered", Mark(1, self.seq))
+            changes.setdefault("recovered", Mark(self.epoch, self.seq))
         self.picture = replace(self.picture, **changes)
         return SyncRequest(
-            mark=Mark(1, self.seq),
+            mark=Mark(self.epoch, self.seq),
             picture=self.picture,
             version_seen=self.version_seen,
             journal=tuple(journal),

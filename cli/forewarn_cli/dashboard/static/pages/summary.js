@@ -91,7 +91,7 @@ function caveat({ lowest: low, minutes_unknown }) {
     "p.detail",
     { key: "caveat" },
     `Availability is unknown for ${low ? "part of " : ""}this period: `,
-    "it was recorded by 0.1.0, is no longer in history, or the sweep was not running.",
+    "it was recorded by 0.1.0, is no longer in history, or the control plane was down or out of reach.",
   );
 }
 
