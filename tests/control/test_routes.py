@@ -6,7 +6,9 @@ import pytest
 
 from forewarn_contract.policy.document import PolicyError, parse_policy
 from forewarn_control.core.alert_life import RETELL_S
+from forewarn_control.core.pages import RECENT_S
 from forewarn_control.services.alerting.dispatch import Dispatcher
+from forewarn_control.storage.rows.pages import PAGE, PAGES
 from tests.rigs.plane.paging import Alerting, route
 from tests.rigs.plane.stories import announce
 
@@ -129,3 +131,18 @@ def test_a_notice_in_chat_names_the_vm_and_does_not_look_like_an_alert(receiver,
     assert "1 new event in prod/web" in text
     assert "prod/web, web_0: seen." in text
     assert "attention" not in text
+
+
+def test_an_alert_that_is_over_does_not_page_again_while_history_cannot_be_filed(
+    receiver, monkeypatch
+):
+    world = Alerting(route("json"), HOOK=receiver.url)
+    with monkeypatch.context() as patched:
+        patched.setattr("forewarn_control.services.sweep.FILING_S", -1)
+        vm = world.trouble("db")
+        world.wait(60)
+        vm.recover()
+        world.wait(RECENT_S + 300)
+    world.wait(120)
+    assert receiver.told() == [("open", "unknown_event"), ("resolved", "unknown_event")]
+    assert not PAGE.all(world.store, PAGES)

@@ -50,8 +50,8 @@ class Notifier(Protocol):
     def catch_up(self, survey: Survey, routes: Sequence[AlertRoute]) -> bool:
         """Take in what no record brought. True if there was any."""
 
-    def deliver(self, unreadable: list[Row]) -> None:
-        """Send what is due, within a time of its own."""
+    def deliver(self, unreadable: list[Row], filed_to: float) -> None:
+        """Send what is due, in a time of its own. No record before `filed_to` will come again."""
 
 
 @dataclass
@@ -142,16 +142,19 @@ class _Sweep:
     def _page(self) -> dict[Row, Sequence[Record]]:
         """Returns the rows of the outbox that the notifier has taken in."""
         taken: dict[Row, Sequence[Record]] = {}
+        filed_to = 0.0
         with self._summary.isolating("the outbox"):
             rows = islice(outbox_rows(self._plane.store), OUTBOX_ROWS_PER_SWEEP)
             read = {row: records_in(row) for row in rows}
             self._unreadable += (row for row, records in read.items() if not records)
+            unfiled = _in_order(read.values())
+            filed_to = unfiled[0].time if unfiled else self._began
             if self._notifier:
-                self._notifier.enqueue(_in_order(read.values()))
+                self._notifier.enqueue(unfiled)
             taken = {row: records for row, records in read.items() if records}
         if self._notifier:
             with self._summary.isolating("alerts"):
-                self._notifier.deliver(self._unreadable)
+                self._notifier.deliver(self._unreadable, filed_to)
         return taken
 
     def _catch_up(self, groups: Round) -> bool:

@@ -71,7 +71,7 @@ class Dispatcher:
 
         return retrying(attempt)
 
-    def deliver(self, unreadable: list[Row]) -> None:
+    def deliver(self, unreadable: list[Row], filed_to: float) -> None:
         started = self.plane.clock()
         down: set[Receiver] = set()
         pages = PAGE.among(self.plane.store.query(Table.LIVE, Span.only(PAGES)), unreadable)
@@ -80,13 +80,14 @@ class Dispatcher:
             page, now = stored.value, self.plane.clock()
             is_due = page.has_news and page.send_at <= now and page.receiver not in down
             with suppress(Conflict):
-                if self._is_done_with(page, now):
+                if self._is_done_with(page, now, filed_to):
                     self.plane.commit(PAGES, [PAGE.delete(page.id, stored.etag)])
                 elif is_due and now - started < SENDING_S and not self._send_news(stored):
                     down.add(page.receiver)
 
-    def _is_done_with(self, page: Page, now: float) -> bool:
-        if page.finished_at is not None and now - page.finished_at > RECENT_S:
+    def _is_done_with(self, page: Page, now: float, filed_to: float) -> bool:
+        # While its records are in the outbox, only the page keeps them from paging again.
+        if page.finished_at is not None and page.finished_at < min(now - RECENT_S, filed_to):
             return True
         if page.kind == NOTICE and now - page.opened_at > STALE_NOTICE_S:
             return True
