@@ -215,6 +215,7 @@ def test_a_drain_beside_a_running_recover_is_not_taken_for_one_that_the_agent_fo
     world.cloud.cancel(first)
     world.run_for(5)
 
+    world.control.go_down(30)
     world.cloud.announce("Preempt", vm, notice_s=15, impact_delay_s=0, started_for_s=15)
     world.run_for(MINUTE)
     vm.boot()

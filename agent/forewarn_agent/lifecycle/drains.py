@@ -191,4 +191,6 @@ def _would_stop_for_good(context: Context, tracked: Tracked) -> bool:
 def _finish(context: Context, tracked: Tracked, reason: str, message: str) -> None:
     tracked.drain = Drain.DONE
     context.live.drain_waits.pop(tracked.event.key, None)
-    journal.record(context, Step.DRAINED, reason, message, tracked.event)
+    # Beside a `recover` it does not count, and is done again when that ends.
+    if not context.running(Hook.RECOVER):
+        journal.record(context, Step.DRAINED, reason, message, tracked.event)
