@@ -59,6 +59,9 @@ class Commits:
                 until[key.removeprefix(ALERTS)] = NEVER if data else self._docket.clock.now
             elif key.startswith(POLICY):
                 self.policy_since = self._docket.clock.now
+            elif key.startswith(TURNS) and data and (turn := value_of(data))["event"]:
+                appeared_at = self._docket.vms[turn["vm_id"]].appeared_at
+                appeared_at.setdefault(turn["event"]["id"], self._docket.clock.now)
             elif key.startswith(OUTBOX) and data:
                 records += value_of(data)
             elif key.startswith(EVENTS) and data:
