@@ -4,6 +4,7 @@ import pytest
 
 from forewarn_control.core.state import Presence
 from forewarn_control.identity.local import LocalDirectory
+from forewarn_control.services.members import locate
 from forewarn_control.services.operations import forget_vm
 from forewarn_control.services.sync import handle_sync
 from forewarn_protocol.sync import Drain, Phase
@@ -215,6 +216,23 @@ def test_a_late_call_with_the_old_tag_leaves_the_vm_in_its_new_group():
     late = vm.request()
     vm.sync(vm=replace(vm.picture.vm, group_tag="front"))
     assert handle_sync(world.plane, CALLER, late).group == "front"
+    assert [(group.name, group.members) for group in world.status().groups] == [("front", 1)]
+
+
+def test_a_call_with_the_old_tag_in_mid_move_does_not_put_the_vm_in_both_groups(monkeypatch):
+    world = World()
+    vm = world.vm("db")
+    vm.sync()
+    late, mover = vm.request(), vm.request(vm=replace(vm.picture.vm, group_tag="front"))
+
+    def overtaken(*given):
+        monkeypatch.undo()
+        located = locate(*given)
+        handle_sync(world.plane, CALLER, late)
+        return located
+
+    monkeypatch.setattr("forewarn_control.services.sync.locate", overtaken)
+    handle_sync(world.plane, CALLER, mover)
     assert [(group.name, group.members) for group in world.status().groups] == [("front", 1)]
 
 

@@ -42,15 +42,22 @@ def locate(plane: ControlPlane, placement: Placement, request: SyncRequest) -> L
         if is_busy or stays:
             return Located(replace(placement, group=known.group), member, elsewhere.etag)
         message = f"{member.name} has moved to the group {placement.group}."
-        archive(plane, elsewhere, [leaving_record(member, Reason.MOVED, message, plane.clock())])
+        record = leaving_record(member, Reason.MOVED, message, plane.clock())
+        archive(plane, elsewhere, [record], bound_for=placement.group)
+        member = replace(member, bound_for=placement.group)
+    elif member and member.bound_for:
+        # It is between two groups. A call with the old tag must not give it a row in both.
+        placement = replace(placement, group=member.bound_for)
     if known is None or known.group != placement.group:
         write_known_vm(plane.store, vm, KnownVm(placement.group, member))
     return Located(placement, member, None)
 
 
-def archive(plane: ControlPlane, stored: Stored[Member], records: Sequence[Record] = ()) -> None:
+def archive(
+    plane: ControlPlane, stored: Stored[Member], records: Sequence[Record] = (), bound_for: str = ""
+) -> None:
     """The copy is written first, so a report that misses the row is sure to find it."""
-    member = stored.value
+    member = replace(stored.value, bound_for=bound_for)
     write_known_vm(plane.store, member.picture.vm, KnownVm(member.group, member))
     deletion = MEMBER.delete(member.vm_id, stored.etag)
     plane.commit(partition_of(member.group), [deletion], records)
