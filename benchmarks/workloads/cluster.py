@@ -113,6 +113,9 @@ class Cluster(ABC):
         table = {"driver": self.driver, **self.settings(host), **(settings or {})}
         timeout_s = table.pop("hook_timeout_s", HOOK_TIMEOUT_S)
         command = build_workload(Path(), table, timeout_s).command(hook)
+        if not host.is_running:
+            # The other hosts' programs must not pass for this one's.
+            command = ["unshare", "--pid", "--fork", "--mount-proc", *command]
         variables = {
             f"FOREWARN_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
             for name, value in {"event_type": "Reboot", "seconds_left": 900, **told}.items()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import socketserver
 import subprocess
 import threading
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from forewarn_agent.config.workload import build_workload
-from forewarn_agent.workloads import opensearch, redis_sentinel
+from forewarn_agent.workloads import opensearch, pacemaker, presence, redis_sentinel, systemd
 from forewarn_agent.workloads.base import Failed
 from forewarn_agent.workloads.etcd import Etcd
 from forewarn_agent.workloads.occasion import Occasion
@@ -243,3 +244,140 @@ def test_slurm_requeues_one_task_of_an_array_and_not_the_whole(slurm):
 def test_slurm_resumes_a_new_vm_whose_namesake_was_shut_down_and_deleted(slurm):
     driver(Slurm, node="node1").ready()
     assert slurm.read_text() == "update NodeName=node1 State=RESUME\n"
+
+
+@pytest.fixture
+def runs(tmp_path, monkeypatch):
+    """Adds a process to a stand-in for /proc."""
+    table = tmp_path / "proc"
+    (table / "0").mkdir(parents=True)
+    monkeypatch.setattr(presence, "PROCESSES", table)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+
+    def add(line):
+        (process := table / str(len(list(table.iterdir())))).mkdir()
+        (process / "cmdline").write_text(line.replace(" ", "\0"))
+
+    return add
+
+
+@pytest.fixture
+def refusing_url():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{unheard.getsockname()[1]}"
+
+
+@pytest.mark.parametrize(
+    ("kind", "bystander", "server"),
+    [
+        (Patroni, "/usr/bin/postgres-exporter", "/usr/lib/postgresql/15/bin/postgres -D /data"),
+        (Patroni, "less /var/log/postgres ", "postgres: checkpointer"),
+        (Etcd, "etcdctl watch /", "/usr/bin/etcd"),
+        (redis_sentinel.RedisSentinel, "redis-server *:26379 [sentinel]", "redis-server *:6379"),
+        (opensearch.OpenSearch, "java -jar app", "/jdk/java org.opensearch.bootstrap.OpenSearch"),
+    ],
+)
+def test_a_refusal_is_no_drain_while_the_server_runs(runs, refusing_url, kind, bystander, server):
+    runs(bystander)
+    assert driver(kind, url=refusing_url).is_stopped()
+    runs(server)
+    with pytest.raises(Failed, match="yet the server runs here"):
+        driver(kind, url=refusing_url).is_stopped()
+
+
+def test_a_real_process_fails_the_drain(refusing_url):
+    command = build_workload(Path(), {"driver": "patroni", "url": refusing_url}, 5).command("drain")
+    with subprocess.Popen(["postgres"], executable="cat", stdin=subprocess.PIPE):
+        done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and "yet the server runs here" in done.stderr
+
+
+def test_slurm_is_stopped_only_with_no_controller_and_no_job(slurm, runs, tmp_path):
+    assert not driver(Slurm, node="node1").is_stopped()
+    script(tmp_path / "scontrol", "exit 1")
+    assert driver(Slurm, node="node1").is_stopped()
+    runs("slurmstepd: [7.batch]")
+    assert not driver(Slurm, node="node1").is_stopped()
+
+
+def test_a_stopped_pacemaker_drains_unless_it_may_have_left_resources(runs, tmp_path, monkeypatch):
+    monkeypatch.setattr(pacemaker, "SAVED_CIB", cib := tmp_path / "cib.xml")
+    node = driver(pacemaker.Pacemaker)
+    cib.write_text('<cib><nvpair name="maintenance-mode" value="false"/></cib>')
+    assert node.is_stopped()
+    cib.write_text('<cib><nvpair name="maintenance-mode" value="true"/></cib>')
+    with pytest.raises(Failed, match="unmanaged"):
+        node.is_stopped()
+    runs("/usr/lib/pacemaker/pacemaker-execd")
+    assert not node.is_stopped()
+
+
+@pytest.mark.parametrize(("standby", "left"), [("", ""), ("Yes", ""), ("on", "on")])
+def test_pacemaker_lifts_the_standby_of_a_deleted_namesake(tmp_path, monkeypatch, standby, left):
+    values = [standby]
+
+    def run(program, *words, **_):
+        if program == "crm_attribute":
+            values.append(words[-1].partition("=")[2])
+        own = f'<node uname="a"><nvpair name="standby" value="{values[-1]}"/></node>'
+        return {
+            "crm_node": "a" if "--name" in words else "1",
+            "crm_mon": '<status><nodes><node name="a" online="true"/></nodes></status>',
+            "cibadmin": f"<cib><configuration><nodes>{own}</nodes></configuration></cib>",
+        }.get(program, "")
+
+    monkeypatch.setattr(pacemaker, "run", run)
+    monkeypatch.setattr(pacemaker, "STOOD_BY", tmp_path / "old")
+    node = driver(pacemaker.Pacemaker, "Shutdown")
+    if not standby:
+        node.drain()
+        with pytest.raises(Failed, match="still in Forewarn's standby"):
+            node.ready()
+    monkeypatch.setattr(pacemaker, "STOOD_BY", tmp_path / "new")
+    if standby != "on":
+        with pytest.raises(Failed, match="still in Forewarn's standby"):
+            node.check()
+    node.ready()
+    assert values[-1] == left
+
+
+@pytest.mark.parametrize(
+    ("out", "free"),
+    [
+        ("pg.1", ["pg.2", "pg.10", "pg.a.example.net"]),
+        ("PG.2.example.net.", ["pg.1", "pg.10", "pg.a.example.net"]),
+        ("pg.a", ["pg.1", "pg.2", "pg.10"]),
+        ("pg", ["pg.1", "pg.2", "pg.10"]),
+    ],
+)
+def test_names_that_differ_after_a_dot_are_different_peers(out, free):
+    members = dict.fromkeys(("pg.1", "pg.2", "pg.10", "pg.a.example.net"), ())
+    assert Occasion({"FOREWARN_RESOURCES": out}).successors(members, bracing=False) == free
+
+
+@pytest.mark.parametrize(
+    ("name", "vm_id", "is_started"), [("a", "1", True), ("b", "1", False), ("a", "2", False)]
+)
+def test_systemd_starts_no_unit_for_a_mark_from_an_image(
+    tmp_path, monkeypatch, name, vm_id, is_started
+):
+    states = ["active"]
+
+    def run(_, verb, *words, **limits):
+        states.append({"stop": "inactive", "start": "active"}.get(verb, states[-1]))
+        return f"Id=worker.service\nLoadState=loaded\nActiveState={states[-1]}"
+
+    def on(name, vm_id):
+        systemd.VM_ID.write_text(vm_id)
+        settings = {"hook_timeout_s": 600, "units": ["worker"]}
+        return systemd.Systemd(settings, Occasion({"FOREWARN_VM_NAME": name}))
+
+    monkeypatch.setattr(systemd, "run", run)
+    monkeypatch.setattr(systemd, "UNITS", tmp_path)
+    monkeypatch.setattr(systemd, "VM_ID", tmp_path / "id")
+    on("a", "1").drain()
+    later = on(name, vm_id)
+    later.drain()
+    later.recover()
+    assert (states[-1] == "active") == is_started

@@ -9,10 +9,10 @@ from forewarn_agent.workloads.access import (
     PEER_TIMEOUT_S,
     Http,
     host_of,
-    is_refused,
     secret,
 )
 from forewarn_agent.workloads.base import Driver, Failed, listed, require, wait_for
+from forewarn_agent.workloads.presence import is_down
 
 # etcd abandons a transfer that takes an election's time, and refuses writes meanwhile.
 MAX_LAG_ENTRIES: Final = 1000
@@ -22,7 +22,7 @@ _STATUS: Final = "/v3/maintenance/status"
 
 class Etcd(Driver):
     def is_stopped(self) -> bool:
-        return is_refused(self.settings["url"])
+        return is_down(self.settings["url"], "etcd")
 
     def drain(self) -> str:
         return self._step_down(bracing=False)

@@ -16,6 +16,7 @@ class Occasion:
         def told(name: str) -> str:
             return environment.get(f"FOREWARN_{name}", "")
 
+        self.vm_name = told("VM_NAME")
         self.type = told("EVENT_TYPE")
         self.is_forced = told("FORCED") == "1"
         # Own maintenance has no deadline, and an unknown length may be any length.
@@ -40,7 +41,13 @@ class Occasion:
 
     def turn_of(self, names: Iterable[str]) -> float:
         """When the peer with any of these names or addresses is next hit. Later is better."""
-        return min((self._turns.get(_plain(name), math.inf) for name in names), default=math.inf)
+        plain = [_plain(name) for name in names]
+        turns = (
+            turn
+            for known, turn in self._turns.items()
+            if any(_is_same_host(known, name) for name in plain)
+        )
+        return min(turns, default=math.inf)
 
     def successors(self, peers: Mapping[str, Iterable[str]], *, bracing: bool) -> list[str]:
         """Those of `peers`, each given with its other names, whose turn is furthest off.
@@ -54,8 +61,15 @@ class Occasion:
 
 
 def _plain(name: str) -> str:
-    """One spelling for each address, and a host's name without its domain."""
+    """One spelling for each address or name."""
     try:
         return str(ipaddress.ip_address(name))
     except ValueError:
-        return name.lower().partition(".")[0]
+        return name.lower().rstrip(".")
+
+
+def _is_same_host(one: str, other: str) -> bool:
+    """With or without a domain. A name may have dots of its own, but no domain ends in a number."""
+    short, full = sorted((one, other), key=len)
+    has_domain = full.startswith(f"{short}.") and not full.rpartition(".")[2].isdigit()
+    return short == full or has_domain

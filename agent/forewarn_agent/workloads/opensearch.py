@@ -9,8 +9,9 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, Final
 
-from forewarn_agent.workloads.access import Http, basic_authorization, is_refused
+from forewarn_agent.workloads.access import Http, basic_authorization
 from forewarn_agent.workloads.base import Driver, Failed, listed, require, wait_for
+from forewarn_agent.workloads.presence import is_down
 
 ALLOCATION: Final = "cluster.routing.allocation.enable"
 HELD: Final = "primaries"
@@ -28,7 +29,7 @@ _SERVING: Final = ("STARTED", "RELOCATING")
 
 class OpenSearch(Driver):
     def is_stopped(self) -> bool:
-        return is_refused(self.settings["url"])
+        return is_down(self.settings["url"], "java", r".*org\.(open|elastic)search\.bootstrap\.")
 
     def drain(self) -> str:
         # With no time to wait, holding and flushing still shorten the way back.

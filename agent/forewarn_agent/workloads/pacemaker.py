@@ -6,13 +6,18 @@ is the mark, and a standby that a person sets, before or after, is theirs.
 
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Final
 from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
 from forewarn_agent.workloads.base import Driver, Failed, listed, require, run, wait_for
+from forewarn_agent.workloads.presence import is_running
 
 DRAINED: Final = "YES"
 BRACED: Final = "Yes"
+# A boot empties /run, so this tells a standby set since then from one that was inherited.
+STOOD_BY: Final = Path("/run/forewarn-stood-by")
+SAVED_CIB: Final = Path("/var/lib/pacemaker/cib/cib.xml")
 JOIN_S: Final = 120
 SETTLE_S: Final = 30
 POLL_S: Final = 0.5
@@ -21,6 +26,15 @@ _PROMOTED: Final = ("Promoted", "Master")
 
 
 class Pacemaker(Driver):
+    def is_stopped(self) -> bool:
+        """Pacemaker stops its resources before it ends, but only those that it manages."""
+        if is_running(r"pacemakerd|pacemaker-\w+"):
+            return False
+        with suppress(FileNotFoundError):
+            unknown = "Pacemaker is stopped, and may have left unmanaged resources running."
+            require(not _has_unmanaged(fromstring(SAVED_CIB.read_bytes())), unknown)
+        return True
+
     def drain(self) -> str:
         return self._stand_by(DRAINED)
 
@@ -54,22 +68,31 @@ class Pacemaker(Driver):
         require(self._own(_status()).get("online") == "true", f"{self._node} is not online.")
 
     def ready(self) -> None:
+        """A new VM runs no `recover`, but may have taken the name of one that was deleted."""
         self.health()
+        for mark in {DRAINED, BRACED} & set(self._standby().values()):
+            if not STOOD_BY.exists():
+                self._lift(mark)
+        self._require_usable()
+
+    def check(self) -> str:
+        self.health()
+        self._require_usable()
+        self._rehearse()
+        return f"{self._node} is online, and all that it runs could move."
+
+    def _require_usable(self) -> None:
         require(run("crm_node", "--quorum").strip() == "1", "The cluster has no quorum.")
         is_back = not {DRAINED, BRACED} & set(self._standby().values())
         require(is_back, f"{self._node} is still in Forewarn's standby.")
         _settle(SETTLE_S)
-
-    def check(self) -> str:
-        self.ready()
-        self._rehearse()
-        return f"{self._node} is online, and all that it runs could move."
 
     def _stand_by(self, mark: str) -> str:
         # With no time left, an orderly stop is better than a power cut.
         is_late = self.occasion.is_forced or self.occasion.type in ("Preempt", "Shutdown")
         if mark == BRACED or not is_late:
             self._rehearse()
+        STOOD_BY.touch()
         moving = self._own_work(_status())
         values = self._standby()
         # A drain takes over a brace's standby, so that `unbrace` leaves it.
@@ -184,6 +207,11 @@ def _work(status: Element) -> dict[str, set[str]]:
 
 def _nodes(resource: Element) -> set[str]:
     return {node.attrib["name"] for node in resource.iterfind("node")}
+
+
+def _has_unmanaged(cib: Element) -> bool:
+    pairs = {(each.get("name"), _is_on(each.get("value", ""))) for each in cib.iter("nvpair")}
+    return bool(pairs & {("maintenance-mode", True), ("maintenance", True), ("is-managed", False)})
 
 
 def _is_on(value: str) -> bool:

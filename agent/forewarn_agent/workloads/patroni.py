@@ -10,9 +10,9 @@ from forewarn_agent.workloads.access import (
     Http,
     basic_authorization,
     host_of,
-    is_refused,
 )
 from forewarn_agent.workloads.base import Driver, Failed, listed, quoted, require, wait_for
+from forewarn_agent.workloads.presence import is_down
 
 SWITCHOVER_S: Final = 90
 PROMOTION_S: Final = 30
@@ -26,7 +26,7 @@ _ON: Final = ("true", "on", "yes", "1", "quorum")
 
 class Patroni(Driver):
     def is_stopped(self) -> bool:
-        return is_refused(self.settings["url"])
+        return is_down(self.settings["url"], "postgres|postmaster")
 
     def drain(self) -> str:
         return self._switch_over(bracing=False)

@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import Final
 from urllib.parse import urlsplit
 
-from forewarn_agent.workloads.access import is_refused
 from forewarn_agent.workloads.base import Driver, Failed, listed, require, wait_for
+from forewarn_agent.workloads.presence import is_down
 from forewarn_agent.workloads.resp import Redis, Refused
 
 PORT: Final = 6379
@@ -34,7 +34,9 @@ Table = dict[str, str]
 
 class RedisSentinel(Driver):
     def is_stopped(self) -> bool:
-        return is_refused(self.settings["url"], PORT)
+        # A Sentinel may be the same program.
+        not_sentinel = r"(?!.*(--|\[)sentinel)"
+        return is_down(self.settings["url"], "(redis|valkey)-server", not_sentinel, PORT)
 
     def drain(self) -> str:
         done = self._step_down(bracing=False)

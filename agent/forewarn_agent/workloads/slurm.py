@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Final
 
 from forewarn_agent.workloads.base import Driver, Failed, listed, require, run, wait_for
+from forewarn_agent.workloads.presence import is_running
 
 REASON: Final = "Forewarn:"
 # Slurm gives a job's processes 30 s to end, unless KillWait says otherwise.
@@ -20,6 +21,15 @@ _OUT: Final = {"DOWN", "DRAIN", "FAIL"}
 
 
 class Slurm(Driver):
+    def is_stopped(self) -> bool:
+        """While the controller answers, it is told even of a node that is down."""
+        if is_running("slurmd|slurmstepd"):
+            return False
+        with suppress(Failed):
+            self._shown()
+            return False
+        return True
+
     def drain(self) -> str:
         states, reason = self._state()
         if states & _OUT and not reason.startswith(REASON):
