@@ -88,3 +88,13 @@ def test_ctrl_c_only_detaches_from_a_task_and_withdraws_a_drain(cli, world, monk
     assert "withdrawn" in cli("drain", "web_2", "--reason", "disk", code=1).stderr
     assert "The roll goes on" in cli(*START, "--task", "patch", "--soak", "0", code=130).stderr
     assert (roll.finish().done, roll.out) == (3, [])
+
+
+def test_resume_with_no_name_does_not_retry_the_failures_of_every_finished_roll(cli, world):
+    web, api = Rolling(world, 2), Rolling(world, 2, name="api")
+    for roll in (web, api):
+        roll.failing = {roll.vms[1].name}
+        roll.start(id=f"roll-of-{roll.vms[0].name[:3]}", max_failures=1)
+        assert roll.finish().state == "done"
+    assert "prod/api and prod/web" in cli.error("roll", "resume", "--detach", code=2)
+    assert (web.view.state, api.view.state) == ("done", "done")

@@ -185,3 +185,13 @@ def test_a_hold_that_comes_after_a_go_ahead_leaves_no_vm_drained_for_nothing():
     roll.work(result(job))
     roll.step(10)
     assert (roll.view.done, roll.out) == (1, [])
+
+
+def test_a_command_line_that_dies_at_work_alerts_though_the_roll_was_paused():
+    roll = rolling()
+    first_job(roll)
+    roll.pause()
+    roll.step(10)
+    assert roll.world.alerts() == {}
+    roll.step(300)
+    assert (roll.out, list(roll.world.alerts())) == (["web_0"], ["roll_unattended"])

@@ -302,3 +302,56 @@ def test_a_retry_that_is_cancelled_before_it_begins_leaves_the_vm_failed_and_ale
     roll.step(5)
     [view] = roll.cancel()
     assert (view.failed, roll.ran, list(roll.world.alerts())) == (1, ["web_0"], ["stays_out"])
+
+
+def test_work_from_before_a_resume_does_not_prove_what_was_mended():
+    roll = rolling(10, "max_unavailable = 4")
+    roll.failing, roll.slow = {"web_1"}, {"web_2"}
+    roll.start()
+    roll.finish()
+    roll.step(5)
+    roll.failing, roll.ran = set(), []
+    roll.resume()
+    roll.slow = {"web_1"}
+    roll.step(20)
+    assert (roll.turn(roll.vms[2]).state, roll.ran) == ("done", ["web_1"])
+    roll.slow.clear()
+    assert roll.finish().done == 10
+
+
+def given_up_on_in_mid_task():
+    roll = rolling()
+    roll.slow, vm = {"web_0"}, roll.vms[0]
+    roll.start()
+    roll.until(lambda: roll.ran)
+    roll.step()
+    vm.alive = False
+    roll.world.wait(1000)
+    assert roll.view.state == "halted"
+    vm.alive = True
+    roll.step(3)
+    return roll, vm
+
+
+def test_a_retry_waits_for_a_task_that_was_given_up_on_and_still_runs():
+    roll, vm = given_up_on_in_mid_task()
+    roll.resume()
+    roll.step(5)
+    assert (roll.turn(vm).state, roll.ran) == ("called", ["web_0"])
+    roll.slow.clear()
+    vm.sync(work=replace(vm.picture.work, state="done"))
+    assert roll.finish().done == 5
+
+
+def test_a_vm_that_ends_an_earlier_attempt_during_a_retry_is_not_lost_to_the_roll():
+    roll, vm = given_up_on_in_mid_task()
+    work = vm.picture.work
+    vm.sync(work=replace(work, state="rebooting"))
+    roll.resume()
+    assert roll.turn(vm).attempt == 2
+    vm.sync(events=(), phase="serving", work=replace(work, state="done", run=""))
+    roll.slow.clear()
+    roll.step(10)
+    assert (roll.view.state, roll.out) == ("halted", ["web_0"])
+    roll.resume()
+    assert roll.finish().done == 5

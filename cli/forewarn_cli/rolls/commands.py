@@ -157,7 +157,8 @@ def resume(
     _refuse_to_detach(command, detach=detach)
     client = ControlClient(url, audience)
     runner = Runner(client, command) if command else None
-    request = {"group": group or _the_only_roll(client), "runner": runner.id if runner else None}
+    group = group or _the_only_roll(client, or_with_failures=True)
+    request = {"group": group, "runner": runner.id if runner else None}
     document = client.post("rolls/resume", request)
     rolls = parsed(list[RollView], document)
     if detach:
@@ -199,13 +200,16 @@ def _refuse_to_detach(command: list[str] | None, *, detach: bool) -> None:
         raise UsageError("A command runs on this machine, so --detach is only for a --task.")
 
 
-def _the_only_roll(client: "ControlClient") -> str:
-    """Its first group, which brings in those that follow. With none open, any group."""
+def _the_only_roll(client: "ControlClient", *, or_with_failures: bool = False) -> str:
+    """Its first group, which brings in those that follow. With none, any group."""
     from forewarn_cli.client.control import parsed
-    from forewarn_contract.rolls import OVER, RollView
+    from forewarn_contract.rolls import OVER, RollState, RollView
     from forewarn_contract.wording import listed
 
-    rolls = [each for each in parsed(list[RollView], client.get("rolls")) if each.state not in OVER]
+    latest = parsed(list[RollView], client.get("rolls"))
+    rolls = [each for each in latest if each.state not in OVER]
+    if or_with_failures and not rolls:
+        rolls = [each for each in latest if each.state == RollState.DONE and each.failed]
     if len({each.id for each in rolls}) > 1:
         raise UsageError(f"Name the group: there are rolls in {listed(r.group for r in rolls)}.")
     return rolls[0].group if rolls else "*"

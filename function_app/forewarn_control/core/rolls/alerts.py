@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from forewarn_contract.alerts import AlertKind
 from forewarn_contract.rolls import AT_WORK, RollState, TurnState
 from forewarn_control.core.draft import Draft
-from forewarn_control.core.rolls.state import Turn
+from forewarn_control.core.rolls.state import Roll, Turn
+from forewarn_control.core.rolls.steering import is_runner_lost
 from forewarn_protocol.events import EventSource, EventType
 
 
@@ -20,14 +21,19 @@ def roll_troubles(draft: Draft) -> Iterator[tuple[AlertKind, tuple[str], str]]:
             yield AlertKind.ROLL_HALTED, names, key
         elif turn.kept_out and (turn.state is TurnState.FAILED or not is_running):
             yield AlertKind.STAYS_OUT, names, key
-        elif (
-            roll and is_its and roll.unattended and (turn.holds or turn.state is TurnState.PENDING)
-        ):
+        elif roll and is_its and _is_unattended(draft, roll, turn):
             yield AlertKind.ROLL_UNATTENDED, names, ""
         if turn.state in AT_WORK:
             yield from (
                 (AlertKind.EVENT_IN_MID_WORK, names, each) for each in _threats(draft, turn)
             )
+
+
+def _is_unattended(draft: Draft, roll: Roll, turn: Turn) -> bool:
+    # Though a person has paused the roll, nobody will now say that this work is over.
+    if turn.state is TurnState.WORKING and is_runner_lost(draft, roll):
+        return True
+    return roll.unattended and (turn.holds or turn.state is TurnState.PENDING)
 
 
 def _threats(draft: Draft, turn: Turn) -> Iterator[str]:

@@ -27,6 +27,7 @@ from forewarn_control.core.state import Member, TrackedEvent
 from forewarn_protocol.events import EventSource
 from forewarn_protocol.steps import Step
 from forewarn_protocol.sync import PROTOCOL, Drain, Phase
+from forewarn_protocol.turns import Work
 
 
 class Place(NamedTuple):
@@ -140,6 +141,8 @@ def is_ready(draft: Draft, turn: Turn) -> bool:
         report is not None
         and report.drain == Drain.DONE
         and not member.picture.shutting_down
+        # A task that was given up on may still run.
+        and not (member.picture.work and member.picture.work.state == Work.RUNNING)
         and not any(each.forced for each in member.picture.events)
         and not any(_goes_first(each, turn) for each in others if each and each is not tracked)
         # A failed VM has had its go-ahead since before this roll, or this hold.
@@ -156,7 +159,9 @@ def begin_work(draft: Draft, turn: Turn, run: str, task: str = "") -> None:
     what = f"The task {task}" if task else "The work"
     message = f"{what} may begin on {turn.vm_name}, which has drained."
     record(draft, turn, Step.WORK_ORDERED, Verdict(Reason.ALL_DRAINED, message))
-    move(draft, replace(turn, attempt=turn.attempt + 1, task=task, run=run), TurnState.WORKING)
+    is_trial = draft.roll is not None and not draft.roll.proven
+    begun = replace(turn, attempt=turn.attempt + 1, task=task, run=run, is_trial=is_trial)
+    move(draft, begun, TurnState.WORKING)
 
 
 def order_work(draft: Draft) -> None:

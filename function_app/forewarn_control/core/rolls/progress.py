@@ -153,5 +153,5 @@ def _finish(draft: Draft, turn: Turn) -> None:
     verdict = Verdict(Reason.SERVING, f"{turn.vm_name} has had its turn, and is serving.")
     record(draft, turn, Step.TURN_DONE, verdict)
     move(draft, turn, TurnState.DONE)
-    if draft.roll and not draft.roll.proven:
+    if draft.roll and turn.is_trial:
         draft.roll = replace(draft.roll, proven=True)

@@ -71,6 +71,8 @@ class Turn:
     task: str = ""
     # The one run of an agent, or command line, that may do this attempt.
     run: str = ""
+    # This attempt was begun alone, so its soak can prove the roll.
+    is_trial: bool = False
     # Its work failed, so it stays drained until a retry succeeds or a person returns it.
     kept_out: bool = False
     # For a drain: when it is given up, unless it has had its go-ahead.
@@ -106,7 +108,9 @@ class Turn:
         return work if work and is_this and work.attempt == self.attempt else _NO_WORK
 
     def is_let_go_by(self, picture: Picture) -> bool:
-        return self.work_in(picture).state == Work.DONE
+        """Whichever attempt succeeded, the agent never takes that event up again."""
+        work = picture.work or _NO_WORK
+        return self.event is not None and (work.event_id, work.state) == (self.event.key, Work.DONE)
 
 
 def turn_key(vm_id: str, source: str) -> str:
