@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from forewarn_agent.config.workload import build_workload
-from forewarn_agent.workloads import opensearch, pacemaker, presence, redis_sentinel, systemd
+from forewarn_agent.workloads import base, opensearch, pacemaker, presence, redis_sentinel, systemd
 from forewarn_agent.workloads.base import Failed
 from forewarn_agent.workloads.etcd import Etcd
 from forewarn_agent.workloads.occasion import Occasion
@@ -328,13 +328,14 @@ def test_pacemaker_lifts_the_standby_of_a_deleted_namesake(tmp_path, monkeypatch
         }.get(program, "")
 
     monkeypatch.setattr(pacemaker, "run", run)
-    monkeypatch.setattr(pacemaker, "STOOD_BY", tmp_path / "old")
+    monkeypatch.setattr(pacemaker, "STOOD_BY", tmp_path / "mark")
+    monkeypatch.setattr(base, "VM_ID", tmp_path / "id")
     node = driver(pacemaker.Pacemaker, "Shutdown")
     if not standby:
         node.drain()
         with pytest.raises(Failed, match="still in Forewarn's standby"):
             node.ready()
-    monkeypatch.setattr(pacemaker, "STOOD_BY", tmp_path / "new")
+    base.VM_ID.write_text("new")
     if standby != "on":
         with pytest.raises(Failed, match="still in Forewarn's standby"):
             node.check()
@@ -369,13 +370,13 @@ def test_systemd_starts_no_unit_for_a_mark_from_an_image(
         return f"Id=worker.service\nLoadState=loaded\nActiveState={states[-1]}"
 
     def on(name, vm_id):
-        systemd.VM_ID.write_text(vm_id)
+        base.VM_ID.write_text(vm_id)
         settings = {"hook_timeout_s": 600, "units": ["worker"]}
         return systemd.Systemd(settings, Occasion({"FOREWARN_VM_NAME": name}))
 
     monkeypatch.setattr(systemd, "run", run)
     monkeypatch.setattr(systemd, "UNITS", tmp_path)
-    monkeypatch.setattr(systemd, "VM_ID", tmp_path / "id")
+    monkeypatch.setattr(base, "VM_ID", tmp_path / "id")
     on("a", "1").drain()
     later = on(name, vm_id)
     later.drain()

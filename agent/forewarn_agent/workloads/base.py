@@ -6,6 +6,7 @@ A hook is a method. It returns a sentence for history, or nothing, and fails by 
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, Final, TypeVar
 
 from forewarn_agent.workloads.occasion import Occasion
@@ -18,6 +19,8 @@ MAX_QUOTED_CHARS: Final = 200
 MAX_LISTED: Final = 5
 # Kept back from `hook_timeout_s`, so that a driver says what it waited for before it is killed.
 LAST_WORDS_SHARE: Final = 0.05
+# The firmware's id for this VM. Unlike a file on the disk, it is not copied with an image.
+VM_ID: Final = Path("/sys/class/dmi/id/product_uuid")
 
 
 class Failed(Exception):
@@ -33,6 +36,17 @@ class Driver:
     def is_stopped(self) -> bool:
         """Then `drain` and `brace` have nothing to move, and must not hold up a repair."""
         return False
+
+    def sign(self, mark: Path) -> None:
+        mark.write_text(self._signature())
+
+    def has_signed(self, mark: Path) -> bool:
+        return mark.exists() and mark.read_text() == self._signature()
+
+    def _signature(self) -> str:
+        """A mark names its VM, since an image captured while drained carries it to others."""
+        vm_id = VM_ID.read_text().strip() if VM_ID.exists() else ""
+        return f"{self.occasion.vm_name} {vm_id}\n".lower()
 
 
 def wait_for(attempt: Callable[[], T], limit_s: float, every_s: float = POLL_S) -> T:

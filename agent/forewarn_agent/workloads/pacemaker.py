@@ -15,8 +15,8 @@ from forewarn_agent.workloads.presence import is_running
 
 DRAINED: Final = "YES"
 BRACED: Final = "Yes"
-# A boot empties /run, so this tells a standby set since then from one that was inherited.
-STOOD_BY: Final = Path("/run/forewarn-stood-by")
+# Tells this VM's own standby from one that it inherited with the node's name.
+STOOD_BY: Final = Path("/var/lib/pacemaker/stood-by-forewarn")
 SAVED_CIB: Final = Path("/var/lib/pacemaker/cib/cib.xml")
 JOIN_S: Final = 120
 SETTLE_S: Final = 30
@@ -71,7 +71,7 @@ class Pacemaker(Driver):
         """A new VM runs no `recover`, but may have taken the name of one that was deleted."""
         self.health()
         for mark in {DRAINED, BRACED} & set(self._standby().values()):
-            if not STOOD_BY.exists():
+            if not self.has_signed(STOOD_BY):
                 self._lift(mark)
         self._require_usable()
 
@@ -92,7 +92,7 @@ class Pacemaker(Driver):
         is_late = self.occasion.is_forced or self.occasion.type in ("Preempt", "Shutdown")
         if mark == BRACED or not is_late:
             self._rehearse()
-        STOOD_BY.touch()
+        self.sign(STOOD_BY)
         moving = self._own_work(_status())
         values = self._standby()
         # A drain takes over a brace's standby, so that `unbrace` leaves it.

@@ -9,8 +9,6 @@ from forewarn_agent.workloads.base import Driver, Failed, listed, require, run, 
 # The mark lies among the unit's drop-ins, where systemd reads only what ends in .conf.
 UNITS: Final = Path("/etc/systemd/system")
 MARK: Final = "stopped-by-forewarn"
-# The firmware's id for this VM. Unlike a file on the disk, it is not copied with an image.
-VM_ID: Final = Path("/sys/class/dmi/id/product_uuid")
 # Kept back from a Preempt's notice, so that ExecStopPost can still hand the work back.
 CLEAN_UP_S: Final = 3
 _STOPPED: Final = ("inactive", "failed")
@@ -23,7 +21,7 @@ class Systemd(Driver):
             return f"Already stopped: {listed(self._units())}."
         for unit in running:
             _mark(unit).parent.mkdir(exist_ok=True)
-            _mark(unit).write_text(self._signature())
+            self.sign(_mark(unit))
         run("systemctl", "stop", "--no-block", "--", *running)
         grace_s = self.occasion.seconds_left - CLEAN_UP_S
         # With less notice than that, a kill would only take away what time the work has.
@@ -40,8 +38,7 @@ class Systemd(Driver):
         return f"Stopped {listed(running)}." + (f" Not cleanly: {listed(unclean)}." * bool(unclean))
 
     def recover(self) -> str:
-        marked = [unit for unit in self._units() if _mark(unit).exists()]
-        ours = [unit for unit in marked if _mark(unit).read_text() == self._signature()]
+        ours = [unit for unit in self._units() if self.has_signed(_mark(unit))]
         if not ours:
             return "Started nothing: Forewarn had stopped no unit."
         run("systemctl", "start", "--", *ours, timeout_s=self.patience_s)
@@ -64,11 +61,6 @@ class Systemd(Driver):
             require(not unnamed, f"{listed(unnamed)} would start {unit} again. Add it to units.")
         limits = (f"{unit} ({facts.get('TimeoutStopUSec', '0')})" for unit, facts in units.items())
         return f"Running, with this long to stop: {listed(limits)}."
-
-    def _signature(self) -> str:
-        """A mark names its VM, since an image captured while drained carries it to others."""
-        vm_id = VM_ID.read_text().strip() if VM_ID.exists() else ""
-        return f"{self.occasion.vm_name} {vm_id}\n".lower()
 
     def _running(self) -> list[str]:
         return [unit for unit, facts in self._units().items() if not _is_stopped(facts)]
