@@ -237,3 +237,18 @@ def test_a_vm_is_replaced_by_its_namesake_in_the_group_that_its_set_has_moved_to
     old.halt(Power.DELETED)
 
     assert world.reasons("left", old) == ["replaced"]
+
+
+def test_a_sick_vms_restart_waits_for_a_turn_in_the_group_that_it_has_just_left(scene):
+    world = scene(3, "max_unavailable = 1", hooks=WITH_HEALTH)
+    busy, sick, _ = world.vms
+    world.reboot(busy, ignores_approval=True)
+    world.run_for(MINUTE)
+    world.operator.retag(world.vms, "front")
+    sick.workload.set_sick(True)
+    world.run_for(MINUTE)
+
+    world.reboot(sick, source="User")
+    world.run_for(MINUTE)
+
+    assert world.reasons("waiting", sick) == ["budget_full"]

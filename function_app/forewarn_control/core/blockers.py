@@ -118,14 +118,16 @@ def drains_early(outlook: Outlook, tracked: TrackedEvent) -> bool:
 
 def others_are_busy(outlook: Outlook, tracked: TrackedEvent) -> bool:
     """Whether another event holds a slot or a drain, on some other VM."""
-    draft, own = outlook.draft, outlook.draft.reporter_ids(tracked)
+    budget = outlook.budget
+    peers = budget.vms.keys() - outlook.draft.reporter_ids(tracked)
     return any(
         # After a power loss no VM is ready until several are back, so each must have its turn.
-        any(vm not in own and (reporters or not outlook.budget.is_sick(vm)) for vm in other.holders)
+        any(vm in peers and (reporters or not budget.is_sick(vm)) for vm in other.holders)
         or any(
-            each.report.drain != Drain.NONE and each.member.vm_id not in own
+            each.report.drain != Drain.NONE and each.member.vm_id in peers
             for each in reporters.values()
         )
+        for draft in (outlook.draft, *(linked for linked, _ in budget.linked))
         for other in draft.events.values()
         if other.key != tracked.key
         for reporters in [draft.reporters_of(other)]
