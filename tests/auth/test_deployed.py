@@ -26,7 +26,7 @@ from tests.rigs.processes.waiting import eventually
 
 AGENT_PATHS = {SYNC_PATH, "/api/v1/whoami", "/api/v1/lease", "/api/v1/lease/release"}
 # Posts that change nothing.
-READER_POSTS = {"/api/v1/policy/plan"}
+READER_POSTS = {"/api/v1/policy/plan", "/api/v1/rolls/plan"}
 DESCRIBE_APP = """
 import json, sys
 sockets = []
