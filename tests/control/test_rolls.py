@@ -355,3 +355,19 @@ def test_a_vm_that_ends_an_earlier_attempt_during_a_retry_is_not_lost_to_the_rol
     assert (roll.view.state, roll.out) == ("halted", ["web_0"])
     roll.resume()
     assert roll.finish().done == 5
+
+
+def test_a_first_vm_that_leaves_in_its_turn_halts_the_roll():
+    """A scale set's automatic repair replaces a VM that a bad patch has killed."""
+    roll = rolling()
+    roll.slow = {"web_0"}
+    roll.start()
+    roll.until(lambda: roll.ran)
+    roll.vms[0].alive = False
+    forget_vm(roll.world.plane, "web_0", None, "ada", force=True)
+    roll.step(20)
+    assert (roll.view.state, roll.ran) == ("halted", ["web_0"])
+    assert list(roll.world.alerts()) == ["roll_halted"]
+    roll.resume()
+    view = roll.finish()
+    assert (view.done, view.skipped, roll.world.alerts()) == (4, 1, {})

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Final
 
 from forewarn_contract.reasons import Reason, Standing, Verdict
-from forewarn_contract.rolls import AT_WORK, COMING_BACK, TurnState
+from forewarn_contract.rolls import AT_WORK, COMING_BACK, UNDER_WAY, TurnState
 from forewarn_control.core.draft import Draft
 from forewarn_control.core.membership import Silence
 from forewarn_control.core.rolls.moves import (
@@ -27,6 +27,10 @@ _SETTLED: Final = (TurnState.DONE, TurnState.SKIPPED)
 _CUT_SHORT: Final = Verdict(
     Reason.WORK_FAILED,
     "The agent restarted or lost its state once the task was ordered, so it may have run in part.",
+)
+# Were it skipped, a patch that gets each VM replaced would go through them all.
+_LOST_ON_TRIAL: Final = Verdict(
+    Reason.NOT_RECOVERED, "It went first and left the group, which the work may have caused."
 )
 _STRANDED: Final = Verdict(
     Reason.NOT_RECOVERED, "It is stranded: no boot or hook has undone its `drain` hook."
@@ -65,7 +69,9 @@ def is_serving(member: Member) -> bool:
 
 
 def _on_leaving(draft: Draft, turn: Turn) -> None:
-    if turn.state is not TurnState.FAILED:
+    if turn.is_trial and turn.source == EventSource.ROLL and turn.state in UNDER_WAY:
+        fail(draft, replace(turn, kept_out=False), _LOST_ON_TRIAL, keep_out=False)
+    elif turn.state is not TurnState.FAILED:
         skip(draft, turn, f"{turn.vm_name} has left the group.")
     elif turn.kept_out:
         draft.put_turn(replace(turn, kept_out=False))
