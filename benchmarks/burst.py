@@ -49,7 +49,7 @@ class Burst:
 
 
 def burst(vms: int, vms_per_event: int = 1, notice_s: int = NOTICE_S) -> Burst:
-    # An agent reports only its own events, so showing it its neighbours' would change no count.
+    # Every VM calls about its own event at once, so showing it its neighbours' would add little.
     with World("burst", quirks=Quirks(broadcasts=False)) as world:
         control = world.control
         store = CountingStore(control.direct.store)

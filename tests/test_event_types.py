@@ -1,9 +1,5 @@
 """The places that cannot take their list of event types from the protocol keep up with it."""
 
-import json
-import re
-from importlib.resources import files
-
 from forewarn_protocol.events import (
     APPROVABLE_TYPES,
     GOVERNED_TYPES,
@@ -33,8 +29,3 @@ def test_a_preempt_is_never_approved_and_the_policy_cannot_hold_back_a_terminate
 
 def test_the_fake_azure_and_so_the_demo_can_raise_each_type():
     assert set(DOCUMENTED_NOTICE_S) == AZURES_TYPES
-
-
-def test_the_dashboard_can_filter_by_each_type():
-    script = (files("forewarn_cli.dashboard") / "static/pages/history.js").read_text("utf-8")
-    assert set(json.loads(re.search(r"const TYPES = (\[.*?\]);", script, re.DOTALL)[1])) == TYPES

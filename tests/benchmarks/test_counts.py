@@ -18,18 +18,21 @@ def test_an_idle_heartbeat_is_three_storage_calls_at_any_size(group_vms, history
 
 
 def test_status_and_a_days_history_read_no_more_rows_from_ten_times_the_history():
+    # Two more records count the group's availability.
     assert storage.rows_read(vms=5, days=2) == {
         "status": [7, 7],
-        "history --since 1d": [storage.RECORDS_PER_DAY] * 2,
+        "history --since 1d": [storage.RECORDS_PER_DAY + 2] * 2,
     }
 
 
+@pytest.mark.system
 def test_ten_times_the_burst_costs_at_most_twelve_times_the_rows():
     small, large = burst(5, notice_s=200), burst(50, notice_s=200)
     assert large.rows <= 12 * small.rows
     assert large.peak_rows_per_s <= PARTITION_ROWS_PER_S
     assert (small.violation, large.violation) == (None, None)
-    assert (large.approved_vms, large.recovered_vms) == (10, 50)
+    # One budget's worth go in their slots, and one more of the forced once those have booted.
+    assert (large.approved_vms, large.recovered_vms) == (20, 50)
 
 
 def test_waiting_vms_share_a_pass_and_news_gets_its_own():

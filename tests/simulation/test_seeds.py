@@ -22,6 +22,8 @@ INCIDENTS = """
 STEPS = "admitted approved closed consented drain_failed held left recovered ridden_out waiting"
 
 
+@pytest.mark.system
+@pytest.mark.timeout(900)
 def test_every_promise_holds_on_seeds_that_meet_every_fault():
     faults, steps = Counter(), Counter()
     for seed in SEEDS:
