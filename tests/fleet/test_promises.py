@@ -1,4 +1,4 @@
-"""The six promises, through real agents and a real control plane."""
+"""The promises, through real agents and a real control plane."""
 
 import time
 from collections import Counter
