@@ -109,10 +109,15 @@ def broken_preferences(act: Act) -> Iterator[str]:
 
 def is_under_pressure(limits: Limits, group: Sequence[Conduct], read_at: float) -> bool:
     """Whether a limit would break if all that is, or seems, at risk were out at once."""
+    # One VM's report of a shared event speaks for those that have yet to poll.
+    named = {name for vm in group for event in vm.own.values() for name in event.vms}
     at_risk = [
         vm
         for vm in group
-        if vm.own or vm.own_work or vm.condition.trouble or vm.seems_unwell(read_at)
+        if vm.name.lower() in named
+        or vm.own_work
+        or vm.condition.trouble
+        or vm.seems_unwell(read_at)
     ]
     return any(past_limits(limits, group, at_risk))
 

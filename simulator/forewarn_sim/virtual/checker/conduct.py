@@ -132,6 +132,8 @@ class Conduct:
     acknowledged: Counter[Step] = field(default_factory=Counter)
     # Its agent has not drained or recovered since it got this disk.
     disk_is_new: bool = True
+    # When the control plane first took a call from this disk, if it has had another.
+    swap_told_at: float = 0
     # What a swap of its disk may have lost, and the events whose steps it may then repeat.
     lost: Counter[Step] = field(default_factory=Counter)
     blurred: set[str] = field(default_factory=set)
@@ -209,6 +211,7 @@ class Conduct:
         self.lost.update(step for _, step in self.unacknowledged)
         self.unacknowledged.clear()
         self.disk_is_new, self.report, self.knows_feed = True, None, False
+        self.swap_told_at = NEVER
         self.blurred.update(self.shown_at, self.ever_drained)
         self.blurred.update(step.event_id for step in self.journal if step.event_id)
         self.out, self.recovered, self.patching, self.braced = out, False, False, False
@@ -254,7 +257,7 @@ class Conduct:
         """The control plane has taken the call, so it knows what the call shows."""
         if request is not self.report:
             return
-        picture = request.picture
+        picture, self.swap_told_at = request.picture, min(self.swap_told_at, now)
         well = picture.phase == "serving" and picture.healthy and picture.ready
         leaving = picture.retiring or any(each.event.type in ENDS_VM for each in picture.events)
         self.is_member |= well and not leaving and self.called_at > self.left_at

@@ -328,8 +328,11 @@ def _against_approval(
 ) -> Iterator[str]:
     if leave is None and not _approved_unaided(sender, event):
         yield "no such approval was stored"
+    told_at = sender.answer.time if sender.answer else 0
     for vm in named:
-        if not vm.out and not vm.rides_out(event):
+        # A swap of a neighbour's disk undoes its drain, which the sender learns only from a pass.
+        is_unknowable = vm is not sender and told_at < vm.swap_told_at + SWEEP_S
+        if not (vm.out or vm.rides_out(event) or is_unknowable):
             yield f"{vm.name} is taking traffic"
 
 
