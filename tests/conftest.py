@@ -1,4 +1,5 @@
 import atexit
+import gc
 import os
 import runpy
 import shutil
@@ -20,6 +21,8 @@ atexit.register(shutil.rmtree, os.environ["XDG_CONFIG_HOME"], ignore_errors=True
 # Many container images set this. Each of the suite's processes would then compile Forewarn anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+# At Python's default of 700, looking for cycles is a tenth of the cost of a large test.
+gc.set_threshold(50_000)
 
 settings.register_profile(
     "seeded",

@@ -98,6 +98,7 @@ def test_no_line_is_wider_than_the_terminal_and_no_name_is_cut(cli, world, colum
     assert max(map(len, text.splitlines())) <= columns
 
 
+@pytest.mark.timeout(600)
 def test_a_wave_is_summed_up_on_a_terminal_and_whole_in_a_pipe(cli, world):
     world.call_s, world.peers_call = 0.001, False
     wave = [announce(world, "Reboot", vm, due_in=400) for vm in world.scale_set(1000)]

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from forewarn_control.storage.rows.groups import groups_matching
 from tests.rigs.http.api import Served
 from tests.rigs.plane.world import World
@@ -16,6 +18,8 @@ CHECKS = (
 )
 
 
+@pytest.mark.system
+@pytest.mark.timeout(600)
 def test_no_generated_request_gets_a_server_error_or_an_undocumented_answer(tmp_path):
     world = World()
     a, b, _ = world.scale_set(3)

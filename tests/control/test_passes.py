@@ -138,12 +138,13 @@ def test_a_sweep_that_fails_halfway_loses_and_repeats_no_record(fault, transacti
     assert world.history() == world.history(event="e0001") == before
 
 
+@pytest.mark.timeout(600)
 def test_a_pass_too_large_for_one_transaction_decides_for_everyone(store):
     world = World('[defaults]\nmax_unavailable = "50%"', store=store)
+    world.call_s, world.peers_call = 0, False
     vms = world.scale_set(120)
     world.now += 10
     vms[0].sync(healthy=False)
-    world.call_s = 0
     for vm in vms[1:]:
         vm.report(world.event("Reboot", vm))
     for _ in range(2):

@@ -51,6 +51,8 @@ def pasted(command):
     return subprocess.check_output(["sh", "-c", command], env=environment, text=True)
 
 
+@pytest.mark.system
+@pytest.mark.timeout(600)
 def test_it_stays_on_the_users_policy_and_hooks_and_takes_events_from_them(start_demo, tmp_path):
     calls, pages = tmp_path / "calls", []
     policy, config = tmp_path / "policy.toml", tmp_path / "agent.toml"

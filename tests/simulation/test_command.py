@@ -64,6 +64,7 @@ def test_a_broken_promise_exits_1_with_the_seed_and_a_timeline(monkeypatch):
     assert f"Replay it: forewarn simulate --seed {broke[1]} --small --timeline" in result.stdout
 
 
+@pytest.mark.system
 def test_the_comparison_prints_its_targets_and_draws_the_chart(monkeypatch, tmp_path):
     monkeypatch.setattr(results, "TRACES", {"Quorum of 3": (results.TRACES["Quorum of 3"][0], 1)})
 

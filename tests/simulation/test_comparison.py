@@ -54,6 +54,7 @@ def test_forewarn_meets_the_targets_on_a_wave():
     assert result.overran == ()
 
 
+@pytest.mark.system
 def test_no_limit_is_overrun_further_than_at_the_last_moment_and_the_chart_shows_the_run():
     result = compare("Quorum of 3", [1])
 

@@ -1,14 +1,19 @@
 """The real commands, run in this process."""
 
+import functools
 import json
 import sys
 
+import typer.testing
 from typer.testing import CliRunner
 
 from forewarn_cli.app import app
 
 FOREWARN = (sys.executable, "-m", "forewarn_cli")
 HOSTILE = "\x1b]0;title\x07\x1b[2J[bold red]x[/]\x9b\u202e:smile:"
+
+# Building every command's options anew would be nearly half the cost of each run.
+typer.testing._get_command = functools.cache(typer.testing._get_command)
 
 
 class Cli:

@@ -8,8 +8,6 @@ import zipfile
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-import typer.testing
-
 from forewarn_cli.client import signin
 from forewarn_cli.estate import drilling, reports
 from forewarn_cli.estate.package import DROP_IN
@@ -25,8 +23,6 @@ from tests.rigs.plane.world import World
 
 STORAGE = "https://storage.azure.com"
 TOKENS = {"arm": "secret-for-arm", "storage": "secret-for-storage"}
-# Building every command's options anew would be nearly half the cost of each run.
-_command_of = functools.cache(typer.main.get_command)
 
 
 @contextmanager
@@ -152,5 +148,4 @@ def running_estate(directory, patch):
         # Each command would otherwise start `az` three times.
         patch.setattr(signin, "_sign_in", functools.cache(signin._sign_in))
         patch.setenv("AZURE_SUBSCRIPTION_ID", arm.subscription_id)
-        patch.setattr(typer.testing, "_get_command", _command_of)
         yield estate

@@ -84,8 +84,8 @@ class Vm:
         )
 
     def sync(self, journal=(), **changes):
-        peers = [vm for vm in self.world.vms if vm.alive and vm.answer and vm is not self]
-        peers = peers if self.world.peers_call else []
+        callers = self.world.vms if self.world.peers_call else []
+        peers = [vm for vm in callers if vm.alive and vm.answer and vm is not self]
         for vm in peers:
             if self.world.now > vm.answer.time + vm.answer.next_call_s + LATE_S:
                 vm.call()
