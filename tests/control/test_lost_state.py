@@ -55,9 +55,10 @@ def test_a_vm_that_came_back_from_a_reimage_before_the_event_was_hit_undrained(w
     assert "hit_undrained" in world.alerts()
 
 
-def test_a_vm_that_had_recovered_from_its_drain_was_hit_undrained(world):
+@pytest.mark.parametrize("step", ["recovered", "changed"])
+def test_a_vm_whose_drain_had_ceased_to_count_was_hit_undrained(world, step):
     vm, event = drained(world)
-    tell_afresh(vm, event, "recovered", "gone:hit_undrained")
+    tell_afresh(vm, event, step, "gone:hit_undrained")
     assert "hit_undrained" in world.alerts()
 
 

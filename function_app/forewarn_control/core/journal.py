@@ -26,7 +26,8 @@ _AGAIN_AFTER: Final[dict[str, tuple[str, ...]]] = {
 }
 # No step of history: the VM showed that it is no longer drained, with the event still to come.
 _UNDRAINED: Final = "undrained"
-_OF_A_DRAIN: Final = (Step.DRAIN_STARTED, Step.DRAINED, Step.RECOVERED, _UNDRAINED)
+# A change may undo a drain. If it has not, the VM's next picture says so.
+_OF_A_DRAIN: Final = (Step.DRAIN_STARTED, Step.DRAINED, Step.CHANGED, Step.RECOVERED, _UNDRAINED)
 
 
 def read_journal(
