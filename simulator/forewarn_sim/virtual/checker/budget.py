@@ -59,13 +59,20 @@ def broken_limits(act: Act) -> Iterator[str]:
     if act.is_exempt:
         return
     peers = [vm for vm in act.group if vm not in act.named and _counts(act, vm)]
-    if act.restarts_the_sick and not any(vm.condition.leave for vm in peers):
+    if act.restarts_the_sick and not any(map(_is_taking_a_turn, peers)):
         return
     out = [*act.named, *peers]
     yield from past_limits(act.leave.limits, act.group, out)
     alone = act.leave.may_leave_none or (act.event.is_maintenance and _may_go_alone(act))
     if act.is_our_choice and len(out) == len(act.group) and not alone:
         yield "no member serves, with no window open and no consent"
+
+
+def _is_taking_a_turn(vm: Conduct) -> bool:
+    """One whose event is over, and whose checks do not pass, is only another sick VM."""
+    is_unfit = vm.failing or {"health", "ready"}.intersection(vm.hooks) - vm.passed
+    is_over = vm.condition.left_for not in (*vm.own, *vm.own_work)
+    return vm.is_member and vm.condition.leave is not None and not (is_over and is_unfit)
 
 
 def _may_go_alone(act: Act) -> bool:

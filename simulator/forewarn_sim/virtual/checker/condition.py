@@ -39,7 +39,8 @@ class Condition:
     drain_told_at: float = NEVER
     # Its spell began with an early drain that the limits bind, under this leave.
     leave: Leave | None = None
-    # That drain was for a Platform event or own maintenance, with this id.
+    # The id of that drain's event; and the same again, if it was Platform or own maintenance.
+    left_for: str = ""
     turn_of: str = ""
 
     def change(self, trouble: str, now: float) -> None:

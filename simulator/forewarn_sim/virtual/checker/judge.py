@@ -295,7 +295,7 @@ class Checker(Docket):
         self.broken(Promise.BUDGET, vm.group, budget.broken_limits(act), lead)
         self.broken(Promise.POLICY, vm.group, budget.broken_preferences(act), lead)
         if not (act.is_exempt or act.restarts_the_sick):
-            vm.condition.leave = act.leave
+            vm.condition.leave, vm.condition.left_for = act.leave, act.event.id
             vm.condition.turn_of = act.event.id if act.is_our_choice else ""
 
     def _act(
