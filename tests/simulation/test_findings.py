@@ -252,3 +252,17 @@ def test_a_sick_vms_restart_waits_for_a_turn_in_the_group_that_it_has_just_left(
     world.run_for(MINUTE)
 
     assert world.reasons("waiting", sick) == ["budget_full"]
+
+
+def test_a_vm_that_has_booted_stays_braced_until_it_can_judge_a_changed_deadline(scene):
+    world = scene(3, hooks=("brace", "unbrace"), drain_lead_s=900)
+    vm = world.vms[0]
+    freeze = world.cloud.announce("Freeze", vm, duration_s=5, notice_s=10 * MINUTE)
+    world.run_for(10)
+
+    vm.reboot(20)
+    world.cloud.change(freeze, not_before=world.clock.now + 12 * MINUTE)
+    world.run_for(MINUTE)
+
+    assert world.records("braced")
+    assert not world.records("unbraced")

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from forewarn_agent.lifecycle import hooks, journal, needs
+from forewarn_agent.lifecycle import clocks, hooks, journal, needs
 from forewarn_agent.lifecycle.context import Context
 from forewarn_agent.lifecycle.messages import Hook, HookFinished
 from forewarn_agent.lifecycle.state import LONG_AGO, Backoff, Run, Tracked
@@ -31,7 +31,8 @@ def advance(context: Context) -> None:
     for tracked in freezes:
         if context.has_hook(Hook.BRACE) and not tracked.braced:
             _brace(context, tracked)
-    if context.saved.owes_unbrace and not any(each.due for each in freezes):
+    may_be_due = (each.due or clocks.awaits_time_or_wake(context, each.event) for each in freezes)
+    if context.saved.owes_unbrace and not any(may_be_due):
         _unbrace(context)
 
 
