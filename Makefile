@@ -18,7 +18,7 @@ test: $(INSTALLED) $(AZURITE)
 	$(PYTEST)
 
 test-system: $(INSTALLED) $(AZURITE)
-	$(PYTEST) -m system
+	$(PYTEST) -m system --timeout 900
 
 test-windows: $(INSTALLED)
 	$(BIN)/pytest -m windows tests/release

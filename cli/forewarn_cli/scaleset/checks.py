@@ -77,7 +77,7 @@ def _quorums_in_one_zone(inventory: Inventory, fleet: Fleet) -> Iterator[Finding
 
 
 def _unprotected_quorums(inventory: Inventory, fleet: Fleet) -> Iterator[Finding]:
-    drivers_by_group = defaultdict(list)
+    drivers_by_group = defaultdict[str, list[str]](list)
     for unit in inventory.units:
         agents = filter(None, (fleet.agents.get(vm.vm_id.lower()) for vm in unit.vms))
         drivers_by_group[unit.owner.group] += [agent.facts.driver for agent in agents]
