@@ -266,3 +266,15 @@ def test_a_vm_that_has_booted_stays_braced_until_it_can_judge_a_changed_deadline
 
     assert world.records("braced")
     assert not world.records("unbraced")
+
+
+def test_a_second_reboot_is_not_taken_for_the_first_under_a_new_id(scene):
+    world = scene(3)
+    vm = world.vms[0]
+    world.reboot(vm, notice_s=0, started_for_s=30)
+    world.run_for(MINUTE)
+
+    second = world.reboot(vm, notice_s=0, started_for_s=5 * MINUTE)
+    world.run_for(3 * MINUTE)
+
+    assert second.id in [each.event_id for each in world.records("seen")]
