@@ -278,3 +278,19 @@ def test_a_second_reboot_is_not_taken_for_the_first_under_a_new_id(scene):
     world.run_for(3 * MINUTE)
 
     assert second.id in [each.event_id for each in world.records("seen")]
+
+
+def test_a_copy_of_a_vm_that_only_waits_to_be_ready_does_not_leave_the_traffic(scene):
+    world = scene(3, hooks=("drain", "recover", "ready"), drain_s=5)
+    source = world.vms[0]
+    reboot = world.reboot(source, ignores_approval=True)
+    world.run_for(MINUTE)
+    source.failing_hooks.add("ready")
+    world.cloud.cancel(reboot)
+    world.run_for(MINUTE)
+
+    vm = replace(source.spec.vm, name="web_3", instance_id=3, vm_id="id-3")
+    copy = world.operator.clone(source, replace(source.spec, vm=vm))
+    world.run_for(1)
+
+    assert not copy.out

@@ -150,7 +150,7 @@ def _start_afresh(context: Context, vm: VmFacts, boot_id: str) -> None:
     for run in context.live.runs.values():
         run.void = True
     _resume(context, vm, boot_id, has_booted=True)
-    if copied.stage != VmStage.SERVING and not shutdown.is_all_it_drained_for(copied):
+    if copied.stage not in VmStage.IN_TRAFFIC and not shutdown.is_all_it_drained_for(copied):
         drains.assume_drained(context)
 
 
