@@ -37,7 +37,14 @@ def test_so_is_one_that_is_first_seen_started_after_its_boot():
     assert (len(vm.ran), vm.reasons("started")) == (1, ["hit_drained"])
 
 
-@pytest.mark.parametrize("feed", [(REBOOT, anew(REBOOT, "E2")), (anew(event("Redeploy"), "E2"),)])
+@pytest.mark.parametrize(
+    "feed",
+    [
+        (REBOOT, anew(REBOOT, "E2")),
+        (anew(event("Redeploy"), "E2"),),
+        (anew(replace(REBOOT, source="User"), "E2"),),
+    ],
+)
 def test_another_event_is_not_taken_for_it(feed):
     vm = Story()
     vm.drain_for(REBOOT)

@@ -160,6 +160,7 @@ def _follow_new_ids(context: Context, own: dict[str, Event]) -> None:
             each
             for each in missing
             if each.listed and each.event.terms == event.terms and each.alias not in own
+            if each.event.source == event.source
             # One that started under its own id has ended, and this is another like it.
             if each.alias or not each.event.started
         ]
