@@ -51,9 +51,6 @@ class Inventory:
         backends = [vm.id.lower(), *(nic.key for nic in vm.nics or ())]
         return [route for backend in backends for route in self._routes_by_backend.get(backend, ())]
 
-    def traffic_probes(self, vm: Vm) -> list[Probe]:
-        return [route.probe for route in self.routes(vm) if route.probe]
-
     def probe(self, key: str) -> Probe | None:
         probes = (probe for each in self.balancers for probe in each.probes)
         return next((probe for probe in probes if probe.key == key), None)

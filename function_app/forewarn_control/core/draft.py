@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from forewarn_contract.reasons import Standing, Verdict
+from forewarn_contract.reasons import Verdict
 from forewarn_contract.records import CONTROL_PLANE, Record
 from forewarn_control.core.rolls.state import Roll, Turn, turn_key
 from forewarn_control.core.rules import Rules
-from forewarn_control.core.state import Alert, GroupState, Member, RelayOrder, TrackedEvent
+from forewarn_control.core.state import Alert, GroupState, Member, RelayOrder, TrackedEvent, present
 from forewarn_protocol.events import ORDERED_SOURCES, Event, Handling, handling_of
 from forewarn_protocol.sync import EventReport
 
@@ -77,7 +77,7 @@ class Draft:
         return next((each for each in turns if each and each.holds), None)
 
     def present_members(self) -> list[Member]:
-        return [each for each in self.members.values() if each.standing is not Standing.LEFT]
+        return present(self.members.values())
 
     @cached_property
     def reporters(self) -> Mapping[str, Mapping[str, Reporter]]:

@@ -6,11 +6,10 @@ from functools import cached_property
 from typing import Final
 
 from forewarn_contract.policy.document import QUICK_HEARTBEAT_S
-from forewarn_contract.reasons import Standing
 from forewarn_control.core.budget import Budget
 from forewarn_control.core.draft import Draft
 from forewarn_control.core.forecast import Forecast
-from forewarn_control.core.state import Member, TrackedEvent
+from forewarn_control.core.state import Member, TrackedEvent, present
 from forewarn_protocol.events import AgentPolicy
 from forewarn_protocol.sync import VmFacts
 
@@ -20,7 +19,7 @@ LARGE_GROUP_FACTOR: Final = 4
 
 def heartbeat_s(draft: Draft, budget: Budget) -> float:
     """VMs that share a feed call unasked. Others answer only at their next heartbeat."""
-    vms = [each for each in budget.vms.values() if each.standing is not Standing.LEFT]
+    vms = present(budget.vms.values())
     if len(vms) > 1:
         is_quick = not budget.is_large or len({each.scope for each in vms}) > 1
     else:

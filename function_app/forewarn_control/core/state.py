@@ -1,6 +1,6 @@
 """What the control plane knows about one group. Each class here is stored as a row."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated, Final, NamedTuple
@@ -124,6 +124,10 @@ class Member:
 
     def report_of(self, event_key: str) -> EventReport | None:
         return next((each for each in self.picture.events if each.event.key == event_key), None)
+
+
+def present(members: Iterable[Member]) -> list[Member]:
+    return [each for each in members if each.standing is not Standing.LEFT]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -309,7 +313,7 @@ class GroupState:
         return self.group_row.group
 
     def present_members(self) -> list[Member]:
-        return [each for each in self.members.values() if each.standing is not Standing.LEFT]
+        return present(self.members.values())
 
     def counts_on(self, other: "GroupState") -> list[str]:
         """The VMs of a linked group that are bound for this one, or may be, or whose set is."""
