@@ -203,6 +203,8 @@ class SyncRequest(Message):
     sent_at: float | None = field(default=None, metadata=TIME)
     # How the check that keeps the VM out last failed. Output varies, so it is not in the picture.
     failing_check: str = ""
+    # The boot in which a one-way `drain` has stopped the service, until a person's word.
+    stopped_in: str = field(default="", metadata=OPTIONAL_NAME)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -285,5 +287,7 @@ class SyncAnswer(Message):
     relays: tuple[Relay, ...] = ()
     # The VM was drained, and its agent shows no recovery since. It counts as out until one does.
     recover: bool = False
+    # With `recover`: as the state that was lost last said. In that same boot, the VM is stranded.
+    stopped_in: str = ""
     # None ends the event of an earlier order, once its task has ended.
     turn: TurnOrder | None = None

@@ -114,3 +114,17 @@ def test_own_maintenance_does_not_stop_the_service_after_its_boot_unless_asked(b
         vm.finish("drain")
     vm.tell(EndMaintenance())
     assert vm.phase == "serving"
+
+
+@pytest.mark.parametrize("is_corrupt", [False, True])
+@pytest.mark.parametrize("boots", [0, 1])
+def test_losing_its_state_is_not_a_boot_or_a_persons_word(boots, is_corrupt):
+    vm = drained()
+    vm.poll()
+    vm.disk, vm.boots = None, vm.boots + boots
+    vm.restart(state_was_corrupt=is_corrupt)
+    vm.wait(600)
+    assert vm.picture.phase == ("serving" if boots else "stranded")
+    vm.tell(EndMaintenance())
+    vm.wait(600)
+    assert vm.picture.phase == "serving"

@@ -70,7 +70,7 @@ class Story:
         self.decisions, self.relays, self.moves = {}, (), []
         self.stored, self.acknowledged = Mark(), Mark()
         self.drained_at, self.unavailable = None, ("web_2", "web_3")
-        self.peers, self.releases = (), 0
+        self.peers, self.releases, self.stopped_in = (), 0, ""
         self.history, self.requests, self.approvals, self.ran, self.logged = [], [], [], [], []
         self.restart(poll=poll)
 
@@ -169,7 +169,7 @@ class Story:
             return SyncFailed(request.mark, "refused", status)
         self.stored = max(self.stored, request.mark)
         if request.picture.phase != "serving":
-            self.drained_at = self.stored
+            self.drained_at, self.stopped_in = self.stored, request.stopped_in
         elif self.drained_at and request.picture.recovered > self.drained_at:
             self.drained_at = None
         for entry in request.journal:
@@ -191,6 +191,7 @@ class Story:
             peers=self.peers,
             relays=self.relays,
             recover=self.drained_at is not None,
+            stopped_in=self.stopped_in,
         )
         return SyncAnswered(answer)
 

@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 
+import pytest
+
+from forewarn_sim.virtual.agent import Disk
 from forewarn_sim.virtual.clock import DAY, MINUTE
 from forewarn_sim.virtual.machine import Power
 from forewarn_sim.virtual.people import Operator, PatchRun
@@ -294,3 +297,21 @@ def test_a_copy_of_a_vm_that_only_waits_to_be_ready_does_not_leave_the_traffic(s
     world.run_for(1)
 
     assert not copy.out
+
+
+@pytest.mark.parametrize("boots", [False, True])
+def test_a_stranded_vm_that_loses_its_state_is_out_until_it_boots(scene, boots):
+    world = scene(3, hooks=("drain",), drain_s=5, boot_s=20)
+    vm = world.vms[0]
+    reboot = world.reboot(vm, ignores_approval=True)
+    world.run_for(MINUTE)
+    world.cloud.cancel(reboot)
+    world.run_for(MINUTE)
+
+    vm.reboot() if boots else vm.crash_watcher()
+    world.agents[vm].restore(Disk())
+    world.run_for(MINUTE)
+
+    assert vm.serving == boots
+    assert world.agents[vm].status().phase == ("serving" if boots else "stranded")
+    assert world.reasons("alert_resolved") == ["stays_out"] * boots

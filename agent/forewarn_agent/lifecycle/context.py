@@ -6,6 +6,7 @@ A method named `..._or_wake` also sets the timer, for when its answer will chang
 from dataclasses import dataclass, field
 from typing import Final
 
+from forewarn_agent.lifecycle.codec import clean_text
 from forewarn_agent.lifecycle.messages import Action, Now
 from forewarn_agent.lifecycle.stages import Move, Stage, stages_in
 from forewarn_agent.lifecycle.state import Live, Outage, Run, Saved, Settings, Tracked
@@ -18,6 +19,7 @@ CLOCK_TOLERANCE_S: Final = 1.0
 TIMER_SLACK_S: Final = 1e-4
 # After a start, saved events may be out of date. They are acted on if no poll ends this soon.
 FIRST_POLL_WAIT_S: Final = 2.0
+MAX_BOOT_NAME_CHARS: Final = 64
 
 _DEFAULT_POLICY: Final = AgentPolicy()
 
@@ -87,6 +89,11 @@ class Context:
     def is_going_down(self) -> bool:
         live = self.live
         return live.shutting_down or live.hold_until is not None or live.released_at is not None
+
+    @property
+    def boot_name(self) -> str:
+        """The boot's id, as a call can carry it."""
+        return clean_text(self.saved.boot_id.strip(), MAX_BOOT_NAME_CHARS)
 
     @property
     def policy(self) -> AgentPolicy:

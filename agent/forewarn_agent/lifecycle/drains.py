@@ -73,6 +73,10 @@ def assume_drained(context: Context, tracked: Tracked | None = None) -> None:
         tracked.owes_recovery = True
 
 
+def assume_stopped(context: Context) -> None:
+    context.saved.drain_ran = True
+
+
 def on_vouched_for(context: Context) -> None:
     """A person says that the service is as it should be."""
     context.saved.drain_ran = False

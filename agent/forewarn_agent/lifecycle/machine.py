@@ -103,8 +103,10 @@ class Lifecycle:
         if state_was_corrupt:
             _record_loss(self._context)
         if state_was_corrupt and not settings.facts.observe:
-            drains.assume_drained(self._context)
             self._context.saved.owes_unbrace = True
+            # With no hook to run, a recovery would only vouch for a service that may be stopped.
+            if not settings.facts.drain_is_one_way:
+                drains.assume_drained(self._context)
 
     def step(self, observation: Observation, now: Now) -> Outcome:
         if self._changes_nothing(observation, now):

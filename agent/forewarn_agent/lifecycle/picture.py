@@ -75,6 +75,7 @@ def request_for(context: Context, mark: Mark, picture: Picture, max_entries: int
         journal=entries,
         neighbours_events=roll_calls,
         failing_check=failing_check(context),
+        stopped_in=context.boot_name if recovery.is_stopped_for_good(context) else "",
         sent_at=None if saved.clock_anchor is None else journal.within_limits(context.fleet_time),
     )
 

@@ -50,7 +50,7 @@ def on_boot(saved: Saved) -> None:
     saved.health, saved.ready, saved.stuck = Health.UNKNOWN, False, False
 
 
-def on_drain_remembered(context: Context, told: Picture) -> None:
+def on_drain_remembered(context: Context, told: Picture, stopped_in: str) -> None:
     """The control plane knows of a drain that this state does not, unless `told` is out of date."""
     saved = context.saved
     was_serving = told.phase == Phase.SERVING and told.recovered == saved.recovered
@@ -60,6 +60,8 @@ def on_drain_remembered(context: Context, told: Picture) -> None:
         _enter(context, VmStage.REJOINING)
     else:
         drains.assume_drained(context)
+        if stopped_in == context.boot_name:
+            drains.assume_stopped(context)
 
 
 def on_recover_finished(context: Context, run: Run, result: HookFinished) -> None:
@@ -122,8 +124,12 @@ def phase_of(context: Context) -> str:
     return Phase.STRANDED if is_stranded(context) else Phase.DRAINED
 
 
+def is_stopped_for_good(context: Context) -> bool:
+    return context.saved.drain_ran and context.settings.facts.drain_is_one_way
+
+
 def is_stranded(context: Context) -> bool:
-    return _is_stopped_for_good(context) and _is_let_go(context) and not context.is_going_down
+    return is_stopped_for_good(context) and _is_let_go(context) and not context.is_going_down
 
 
 def is_sick(context: Context) -> bool:
@@ -153,16 +159,12 @@ def _awaits_ready(saved: Saved) -> bool:
     return saved.stage == VmStage.REJOINING or (saved.stage == VmStage.SERVING and not saved.ready)
 
 
-def _is_stopped_for_good(context: Context) -> bool:
-    return context.saved.drain_ran and context.settings.facts.drain_is_one_way
-
-
 def _may_recover(context: Context) -> bool:
     return (
         context.polled_or_wake()
         and not (context.is_going_down or context.saved.is_unconfirmed)
         and _is_let_go(context)
-        and not _is_stopped_for_good(context)
+        and not is_stopped_for_good(context)
     )
 
 

@@ -103,7 +103,7 @@ def on_answered(context: Context, answer: SyncAnswer) -> None:
         context.saved.policy = answer.policy
         neighbours.note_roll_calls(context)
     if answer.recover:
-        recovery.on_drain_remembered(context, told)
+        recovery.on_drain_remembered(context, told, answer.stopped_in)
     turns.on_order(context, answer.turn)
     _take_decisions(context, answer)
     for order in answer.relays:

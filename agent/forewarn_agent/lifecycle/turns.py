@@ -83,7 +83,7 @@ def report(context: Context) -> WorkReport | None:
 
 
 def _this_run(context: Context) -> str:
-    return f"{clean_text(context.saved.boot_id.strip(), 64)}/{context.saved.epoch}"
+    return f"{context.boot_name}/{context.saved.epoch}"
 
 
 def _is_done(context: Context, event: Event) -> bool:

@@ -76,6 +76,7 @@ def absorb(
         failing_check=request.failing_check,
         out_since=None if _is_in_service(picture) else (old.out_since or now),
         drained_mark=_drained_mark(old, request),
+        stopped_in=(old if has_lost_its_drain(old, request.picture) else request).stopped_in,
     )
     member, steps = read_journal(member, entries)
     member = _with_drains_timed(member, steps)
@@ -86,17 +87,18 @@ def absorb(
     return Absorbed(member, tuple(records), entries)
 
 
-def has_lost_its_drain(member: Member | None, picture: Picture) -> bool:
+def has_lost_its_drain(member: Member, picture: Picture) -> bool:
     """It says that it serves, but shows no recovery since it was drained: its state was lost."""
-    drained_mark = member.drained_mark if member and picture.agent.protocol >= PROTOCOL else None
+    drained_mark = member.drained_mark if picture.agent.protocol >= PROTOCOL else None
     return picture.phase == Phase.SERVING and bool(
         drained_mark and picture.recovered <= drained_mark
     )
 
 
 def _as_it_stands(picture: Picture, previous: Member | None) -> Picture:
-    if has_lost_its_drain(previous, picture):
-        return replace(picture, phase=Phase.RECOVERING)
+    if previous and has_lost_its_drain(previous, picture):
+        was_stranded = previous.picture.phase == Phase.STRANDED
+        return replace(picture, phase=Phase.STRANDED if was_stranded else Phase.RECOVERING)
     if picture.agent.protocol >= PROTOCOL:
         return picture
     # An old agent begins its own maintenance once it has drained, with no go-ahead.

@@ -86,6 +86,7 @@ class Member:
     out_since: float | None = None
     # Its last call that showed it drained, until it shows that it has recovered since.
     drained_mark: Mark | None = None
+    stopped_in: str = ""
     drain_began_at: float | None = None
     last_drain: TimedDrain | None = None
     # The group that it moves to once it is idle.

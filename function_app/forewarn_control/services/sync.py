@@ -87,6 +87,7 @@ def handle_sync(plane: ControlPlane, caller: Caller, request: SyncRequest) -> Sy
         peers=peers_for(member, group_row),
         relays=reported.relays,
         recover=has_lost_its_drain(member, request.picture),
+        stopped_in=member.stopped_in,
         turn=order_for(decided.turns, member.picture),
     )
 
