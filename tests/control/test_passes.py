@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import pytest
 
+from forewarn_control.services.passes import run_pass
 from forewarn_control.services.queries.status import fleet_status
 from forewarn_control.services.sweep import sweep
 from forewarn_control.services.sync import handle_sync
 from forewarn_control.storage.model import Conflict, Put, Span, StoreError, Table
 from forewarn_control.storage.rows.groups import MEMBER, partition_of
+from forewarn_control.storage.rows.outbox import outbox_rows, records_in
 from forewarn_protocol.sync import EventReport, Mark
 from tests.rigs.plane.faults import FaultyStore, failing
 from tests.rigs.plane.world import CALLER, World
@@ -33,6 +35,22 @@ def test_an_idle_heartbeat_is_three_storage_calls_and_runs_no_pass():
     assert 240 <= vm.call().next_call_s <= 300
     total = world.store.total
     assert (total.calls, total.rows_read, total.rows_written) == (3, 2, 1)
+
+
+def test_a_pass_that_decides_much_keeps_its_records_in_few_rows():
+    world = World()
+    vms = world.scale_set(300)
+    sweep(world.plane)
+    world.call_s = 0
+    for vm in vms:
+        vm.call(events=(EventReport(event=world.event("Reboot", vm)),))
+    before = {row.key for row in outbox_rows(world.store)}
+
+    run_pass(world.plane, "prod/web")
+
+    rows = [row for row in outbox_rows(world.store) if row.key not in before]
+    assert len({each.vm for row in rows for each in records_in(row)} - {""}) >= 290
+    assert len(rows) < 15
 
 
 @pytest.mark.parametrize(("due_in", "most_s"), [(900, 10), (86400, 60)])

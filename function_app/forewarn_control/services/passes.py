@@ -14,6 +14,7 @@ from forewarn_control.storage.model import Conflict
 from forewarn_control.storage.rows.fleet import load_fleet
 from forewarn_control.storage.rows.groups import GROUP, Snapshot, load_group, partition_of
 from forewarn_control.storage.rows.kinds import Stored
+from forewarn_control.storage.rows.outbox import packed
 
 # With no news, a pass seldom decides anything, so these are spaced further apart.
 SPACINGS_WITHOUT_NEWS: Final = 10
@@ -94,7 +95,8 @@ def commit_pass(
         for change in outcome.changes
     )
     # Each transaction is conditional on the one before, so two passes never interleave.
-    *earlier, last = [*batches(chain([plane.outbox.writes(outcome.records, now)], units))] or [[]]
+    transactions = batches(chain([plane.outbox.writes(outcome.records, now)], units))
+    *earlier, last = [*map(packed, transactions)] or [[]]
     partition = partition_of(group_row.group)
     for batch in earlier:
         claimed = replace(group_row, next_pass_at=plane.clock() + plane.timings.pass_claim_s)

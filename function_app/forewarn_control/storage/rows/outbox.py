@@ -8,7 +8,7 @@ from typing import Final
 
 from forewarn_contract.records import Record
 from forewarn_control.storage.codec import Codec
-from forewarn_control.storage.model import EVERYTHING, Expect, Put, Row, Span, Store, Table
+from forewarn_control.storage.model import EVERYTHING, Expect, Put, Row, Span, Store, Table, Write
 
 _PREFIX: Final = "o|"
 # Escaping can make a character twelve, and a row of this many must still be within the limit.
@@ -32,6 +32,18 @@ class Outbox:
         token += f"{self._random.getrandbits(40):010x}"
         numbered = (replace(each, id=f"{token}{index:03x}") for index, each in enumerate(records))
         return Put(_PREFIX + token, _CODEC.encode(tuple(numbered)), Expect.ABSENT)
+
+
+def packed(writes: Sequence[Write]) -> list[Write]:
+    """One transaction, with its records in as few rows as hold them. Azure throttles by the row."""
+    rows = {w.key: w for w in writes if isinstance(w, Put) and w.key.startswith(_PREFIX)}
+    if len(rows) < 2:
+        return list(writes)
+    records = [record for row in rows.values() for record in _CODEC.decode(row.data)]
+    return [
+        *(each for each in writes if each.key not in rows),
+        *(Put(_PREFIX + c[0].id, _CODEC.encode(tuple(c)), Expect.ABSENT) for c in _chunks(records)),
+    ]
 
 
 def _chunks(records: Sequence[Record]) -> Iterator[list[Record]]:
