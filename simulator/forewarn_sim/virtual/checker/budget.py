@@ -63,8 +63,7 @@ def broken_limits(act: Act) -> Iterator[str]:
         return
     out = [*act.named, *peers]
     yield from past_limits(act.leave.limits, act.group, out)
-    alone = act.leave.may_leave_none or (act.event.is_maintenance and _may_go_alone(act))
-    if act.is_our_choice and len(out) == len(act.group) and not alone:
+    if act.is_our_choice and len(out) == len(act.group) and not _may_leave_none(act, peers):
         yield "no member serves, with no window open and no consent"
 
 
@@ -75,8 +74,18 @@ def _is_taking_a_turn(vm: Conduct) -> bool:
     return vm.is_member and vm.condition.leave is not None and not (is_over and is_unfit)
 
 
-def _may_go_alone(act: Act) -> bool:
-    return act.leave.alone or (act.event.id == act.named[0].maintenance and act.named[0].alone)
+def _may_leave_none(act: Act, peers: Sequence[Conduct]) -> bool:
+    """The VM that was let go last answers for that, even if it was the quicker to leave."""
+    leaves = [(act.leave, act.event.id, act.named[0])]
+    leaves += (
+        (leave, vm.condition.left_for, vm)
+        for vm in peers
+        if (leave := vm.condition.leave) and leave.read_at >= act.leave.read_at
+    )
+    return any(
+        leave.may_leave_none or leave.alone or (event_id == vm.maintenance and vm.alone)
+        for leave, event_id, vm in leaves
+    )
 
 
 def broken_preferences(act: Act) -> Iterator[str]:

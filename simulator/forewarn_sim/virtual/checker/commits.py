@@ -66,9 +66,6 @@ class Commits:
                 records += value_of(data)
             elif key.startswith(EVENTS) and data:
                 changed.append(value_of(data))
-                ledger.events[key.removeprefix(EVENTS)] = changed[-1]
-            elif key.startswith(EVENTS):
-                ledger.events.pop(key.removeprefix(EVENTS), None)
         for each in records:
             self._take_record(each, forcing=reading.forcing)
         for each in sorted(records, key=lambda each: each["step"] != "roll_started"):

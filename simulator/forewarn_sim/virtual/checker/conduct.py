@@ -54,6 +54,8 @@ class Conduct:
     # None: the agent is not running.
     awake_since: float | None = None
     skew_s: float = 0
+    # The furthest behind that its clock has been. After a boot, the agent guesses that it still is.
+    was_slow_s: float = 0
     # When its idea of the time last jumped.
     stepped_at: float = 0
     # By event: the most by which the agent can have thought it later than it was.
@@ -164,6 +166,13 @@ class Conduct:
         behind_s = max(0, -self.skew_s)
         return min(behind_s, LONGEST_CALL_S) if self.clock_checked else behind_s
 
+    @property
+    def fast_s(self) -> float:
+        """The most by which the agent can think it later than it is."""
+        if self.clock_checked:
+            return min(max(0, self.skew_s), LONGEST_CALL_S)
+        return max(0, self.skew_s + self.was_slow_s)
+
     def rides_out(self, event: Shown) -> bool:
         """Whether the policy that it was last told rides the event out, room or no room."""
         if event.type != "Freeze":
@@ -197,6 +206,7 @@ class Conduct:
 
     def clock_stepped(self, skew_s: float, now: float) -> None:
         self.skew_s, self.stepped_at = skew_s, now
+        self.was_slow_s = max(self.was_slow_s, -skew_s)
         self._note_fast_clock()
 
     def booted(self, now: float) -> None:
@@ -357,7 +367,5 @@ class Conduct:
 
     def _note_fast_clock(self) -> None:
         """Only until the control plane has given it the time may an agent trust a fast clock."""
-        ahead_s = max(0, self.skew_s)
-        fast_s = min(ahead_s, LONGEST_CALL_S) if self.clock_checked else ahead_s
         for key in self.own:
-            self.misled_s[key] = max(self.misled_s.get(key, 0), fast_s)
+            self.misled_s[key] = max(self.misled_s.get(key, 0), self.fast_s)

@@ -39,7 +39,7 @@ def to_drain(vm: Conduct) -> Iterator[Duty]:
         last_moment = 0 if preempt else event.not_before - vm.lead_s
         able_at = max(vm.shown_at[event.id], vm.awake_since + FIRST_POLL_S, vm.stepped_at)
         if not vm.clock_checked:
-            seems_late = vm.awake_since + vm.skew_s + OFFLINE_AFTER_S > event.not_before + LATE_S
+            seems_late = vm.awake_since + vm.fast_s + OFFLINE_AFTER_S > event.not_before + LATE_S
             wait_s = OFFLINE_AFTER_S if seems_late else FIRST_ANSWER_S
             able_at = max(able_at, vm.awake_since + min(wait_s, vm.lead_s / 4))
         by = max(last_moment + vm.slow_s + CLOCK_TOLERANCE_S, able_at)
@@ -122,11 +122,10 @@ def _cannot_wait(vm: Conduct, event: Shown, now: float) -> bool:
 
 def _acts_on_admission(vm: Conduct, event: Shown, ledger: Ledger) -> bool:
     """It has said that it holds an admission, and the stored one is that one still."""
-    stored = ledger.events.get(event.id, {}).get("admission")
-    if not stored or terms_of(stored) != event.terms or vm.report is None:
-        return False
-    held = (each.admission for each in vm.report.picture.events if each.event.id == event.id)
-    return stored["number"] in held and vm.vm_id in ledger.events[event.id]["holders"]
+    reports = vm.report.picture.events if vm.report else ()
+    held = [each.admission for each in reports if each.event.id == event.id]
+    stored = filter(None, (row["admission"] for row in ledger.slots_of(vm.vm_id, event.id)))
+    return any(terms_of(each) == event.terms and each["number"] in held for each in stored)
 
 
 def _name(event: Shown) -> str:

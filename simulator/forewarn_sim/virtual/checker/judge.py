@@ -278,8 +278,7 @@ class Checker(Docket):
         acts = [
             self._act(event, [vm], ledger.admitted[event.id], approving=False)
             for event in (*vm.own.values(), *map(vm.maintenance_as, vm.own_work))
-            if vm.vm_id in ledger.events.get(event.id, {}).get("holders", ())
-            and event.id in ledger.admitted
+            if ledger.slots_of(vm.vm_id, event.id) and event.id in ledger.admitted
         ]
         if not acts:
             self.broken(Promise.BUDGET, vm.group, ["it has no slot"], lead)

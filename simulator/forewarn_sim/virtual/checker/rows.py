@@ -59,8 +59,6 @@ class Ledger:
     """Everything that has been stored."""
 
     partitions: defaultdict[str, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
-    # The open events, by id.
-    events: dict[str, Json] = field(default_factory=dict)
     # Every decision there has been, by event and number or terms; and each event's last admission.
     admissions: set[tuple[str, int]] = field(default_factory=set)
     approvals: dict[tuple[str, Terms], Leave] = field(default_factory=dict)
@@ -68,3 +66,8 @@ class Ledger:
     record_ids: list[str] = field(default_factory=list)
     # The agents' steps among those records, by `vm_id`.
     steps: defaultdict[str, Counter[Step]] = field(default_factory=lambda: defaultdict(Counter))
+
+    def slots_of(self, vm_id: str, event_id: str) -> list[Json]:
+        """The event's rows that give the VM a slot. In mid-retag, two groups may each have one."""
+        stored = (rows.get(EVENTS + event_id) for rows in self.partitions.values())
+        return [row for row in map(value_of, filter(None, stored)) if vm_id in row["holders"]]
