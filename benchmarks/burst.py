@@ -20,7 +20,8 @@ from forewarn_sim.virtual.machine import Spec
 from forewarn_sim.virtual.world import World
 
 # Long enough for every VM to have joined, and to have been told how to spread its reports.
-WARM_UP_S: Final = 400
+# A sweep then falls in the first ten seconds, which are the busiest.
+WARM_UP_S: Final = 410
 # Azure's usual notice. Most VMs find no slot in it, and are forced at the same instant.
 NOTICE_S: Final = 900
 # The window runs on through the reboot and the recovery.

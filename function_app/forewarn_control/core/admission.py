@@ -26,8 +26,8 @@ from forewarn_protocol.steps import Step
 _UNRECORDED_WAITS: Final = frozenset({Reason.NOT_REPORTED, Reason.AWAITING_HEARTBEATS})
 # What a sick VM's restart may pass.
 _OF_ROOM: Final = IN_THE_QUEUE | {Reason.NEVER_FITS, Reason.AWAITING_HEARTBEATS}
-# Their VMs call every two seconds.
-MAX_NEXT_UP: Final = 20
+# They call every two seconds.
+MAX_VMS_NEXT_UP: Final = 20
 
 
 def explain(draft: Draft, tracked: TrackedEvent, verdict: Verdict) -> TrackedEvent:
@@ -129,7 +129,11 @@ def _mark_next_up(outlook: Outlook) -> None:
         for key in forecast.queue
         if key not in forecast.hopeless and not admission_stands(draft, draft.events[key])
     )
-    next_up = set(islice(waiting, min(max(outlook.budget.slots, 1), MAX_NEXT_UP)))
+    next_up, room = set[str](), MAX_VMS_NEXT_UP
+    for key in islice(waiting, max(outlook.budget.slots, 1)):
+        if room > 0:
+            next_up.add(key)
+            room -= len(forecast.claims[key].vm_ids)
     for tracked in list(draft.events.values()):
         if tracked.next_up != (tracked.key in next_up):
             draft.update(replace(tracked, next_up=not tracked.next_up))

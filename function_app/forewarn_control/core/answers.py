@@ -63,7 +63,7 @@ def awaits_decision(member: Member, report: EventReport) -> bool:
 
 
 def call_interval_s(
-    member: Member, events: Mapping[str, TrackedEvent], timings: Timings, now: float
+    member: Member, events: Mapping[str, TrackedEvent], rows: int, timings: Timings, now: float
 ) -> float:
     intervals = [member.call_due_at - member.last_heard]
     for report in member.picture.events:
@@ -77,17 +77,19 @@ def call_interval_s(
         is_idle = distant and report.drain == Drain.NONE
         intervals.append(timings.distant_call_s if is_idle else timings.waiting_call_s)
         if tracked and not tracked.is_approved:
-            intervals += _sooner_calls_s(tracked, timings, now)
+            intervals += _sooner_calls_s(tracked, rows, timings, now)
     return min(intervals)
 
 
-def _sooner_calls_s(tracked: TrackedEvent, timings: Timings, now: float) -> Iterator[float]:
+def _sooner_calls_s(
+    tracked: TrackedEvent, rows: int, timings: Timings, now: float
+) -> Iterator[float]:
     """For an event that another VM's call may free at any moment."""
     if tracked.next_up or (tracked.admission and tracked.admission.drained_at):
         yield timings.awaiting_heartbeats_call_s
-    # Its neighbours see a new event within a second or two, and then the wait grows.
+    # Its neighbours report a new event within a second or two, or the spread. Then the wait grows.
     if tracked.next_up or len(tracked.parties) < len(tracked.event.terms.vms):
-        yield max(SOONEST_CALL_S, (now - tracked.first_seen) / 2)
+        yield max(SOONEST_CALL_S, spread_s(rows), (now - tracked.first_seen) / 2)
 
 
 def spread_s(group_rows: int) -> float:

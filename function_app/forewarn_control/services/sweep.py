@@ -115,7 +115,7 @@ class _Sweep:
         has_news = True
         with summary.isolating("open alerts"):
             has_news = self._catch_up(groups)
-        if has_news or groups.has_decided:
+        if has_news or groups.has_changed_alerts:
             outbox = self._page()
         for chore in chores:
             with summary.isolating("a chore"):

@@ -58,7 +58,7 @@ class Round:
     states: dict[str, GroupState] = field(default_factory=dict)
     # Where the next round starts, if this one could not read to the end.
     resume_at: str = ""
-    has_decided: bool = False
+    has_changed_alerts: bool = False
     is_behind: bool = False
     _start: str = ""
     _read_to_end: bool = False
@@ -135,8 +135,8 @@ class Round:
 
     def _decide(self, group: _Group) -> None:
         name = group.snapshot.state.name
-        self.has_decided = True
         state = self._commit_trial(group) or run_pass(self.plane, name, group.amendment)
+        self.has_changed_alerts |= state.alerts != group.snapshot.state.alerts
         self.states[partition_of(name)] = state
 
     def _commit_trial(self, group: _Group) -> GroupState | None:

@@ -156,7 +156,7 @@ def _waits(member: Member) -> bool:
 
 def _next_call_s(plane: ControlPlane, member: Member, decided: _Decided, now: float) -> float:
     jitter = plane.random.uniform(SHORTEST_JITTER, 1)
-    usual_s = call_interval_s(member, decided.events, plane.timings, now)
+    usual_s = call_interval_s(member, decided.events, decided.group_row.rows, plane.timings, now)
     interval_s = min(usual_s, turn_call_s(decided.turns, decided.events, plane.timings)) * jitter
     if not _waits(member) or decided.has_seen_news:
         return interval_s
