@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Final, Generic, TypeVar
 from urllib.parse import quote
 
@@ -15,6 +15,9 @@ from forewarn_control.storage.model import StoreError
 T = TypeVar("T")
 
 MAX_KEY_PART_CHARS: Final = 200
+# A pass finds most rows as the last one did. Their values are frozen, so callers can share them.
+DECODED_ROWS_KEPT: Final = 2048
+MAX_KEPT_ROW_CHARS: Final = 8000
 
 
 class Unreadable(StoreError):
@@ -54,6 +57,10 @@ class Codec(Generic[T]):
         return text.replace("\x7f", "\\u007f")
 
     def decode(self, data: str) -> T:
+        value: T = _kept(self, data) if len(data) <= MAX_KEPT_ROW_CHARS else self._decoded(data)
+        return value
+
+    def _decoded(self, data: str) -> T:
         try:
             if not data.startswith(f'{{"format":{self._format},'):
                 data = self._upgraded(_ANY_FORMAT.validate_json(data))
@@ -79,6 +86,9 @@ class Codec(Generic[T]):
         except (LookupError, TypeError, ValueError):
             raise Unreadable(f"A stored row of format {stored.format} is damaged.") from None
         return json.dumps({"format": self._format, "value": value})
+
+
+_kept: Final[Callable[[Any, str], Any]] = lru_cache(DECODED_ROWS_KEPT)(Codec._decoded)
 
 
 def key_part(text: str) -> str:
