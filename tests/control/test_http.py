@@ -1,9 +1,11 @@
+import asyncio
 import json
 from dataclasses import asdict
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from forewarn_control.hosts.server import local_app
 from forewarn_control.services.operations import approve_event
 from forewarn_control.storage.model import EVERYTHING, StoreError, Table
 from forewarn_protocol.limits import MAX_REQUEST_BYTES
@@ -162,3 +164,20 @@ def test_no_picture_within_the_limit_of_a_request_is_refused(
     assert (world.group("prod/db").members, len(world.group("prod/db").events)) == (1, tracked)
     for event in world.group("prod/db").events:
         approve_event(world.plane, event.id, "ops", force=True)
+
+
+def test_a_caller_that_hangs_up_in_mid_body_is_no_error_of_ours(world):
+    parts = [{"type": "http.request", "body": b"{", "more_body": True}, {"type": "http.disconnect"}]
+    scope = {"type": "http", "method": "POST", "path": SYNC_PATH}
+    sent = []
+
+    async def receive():
+        return parts.pop(0)
+
+    async def send(message):
+        sent.append(message)
+
+    app = local_app(world.plane)
+    asyncio.run(app({**scope, "headers": [], "query_string": b""}, receive, send))
+
+    assert sent[0]["status"] == 400

@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Query, Request
 from pydantic import TypeAdapter, ValidationError
+from starlette.requests import ClientDisconnect
 
 from forewarn_contract.refusals import BadInput, TooLarge
 from forewarn_contract.requests import MAX_FILTER_CHARS
@@ -16,12 +17,7 @@ NameInQuery = Annotated[str, Query(min_length=1, max_length=MAX_FILTER_CHARS)]
 
 
 async def read_json(request: Request) -> Any:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_REQUEST_BYTES:
-            limit = f"{MAX_REQUEST_BYTES // 1024} KiB"
-            raise TooLarge("too_large", f"The body is larger than the limit of {limit}.")
+    body = await _read_body(request)
     too_deep = BadInput("too_deep", f"The body is nested more than {MAX_NESTING_LEVELS} deep.")
     try:
         document = json.loads(body)
@@ -35,6 +31,20 @@ async def read_json(request: Request) -> Any:
     if any(isinstance(value, dict | list) for value in level):
         raise too_deep
     return document
+
+
+async def _read_body(request: Request) -> bytearray:
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_REQUEST_BYTES:
+                limit = f"{MAX_REQUEST_BYTES // 1024} KiB"
+                raise TooLarge("too_large", f"The body is larger than the limit of {limit}.")
+    except ClientDisconnect:
+        # Callers give up on a busy server, and a traceback for each would keep it busy.
+        raise BadInput("malformed", "The caller hung up before its body was read.") from None
+    return body
 
 
 def _inside(value: object) -> Any:
