@@ -30,9 +30,10 @@ from forewarn_sim.azure.serving import LOOPBACK
 MAX_OPEN_CALLS: Final = 500
 CALL_TIMEOUT_S: Final = 15
 TICK_S: Final = 0.002
+POLL_S: Final = 1
 # Events move about ten times as fast as Azure's, so that a minute sees every step.
 HOOK_S: Final = 5
-STARTED_S: Final = 40
+STARTED_S: Final = (20, 60)
 # Under an hour, so that a waiting agent calls every ten seconds.
 NOTICE_S: Final = 3500
 
@@ -59,7 +60,7 @@ class Crowd:
     def after(self, delay_s: float, job: Callable[[], object]) -> None:
         heapq.heappush(self._queue, (self.now + delay_s, next(self._order), job))
 
-    async def run(self, duration_s: float, speed: float) -> Tally:
+    async def run(self, speed: float, duration_s: float) -> Tally:
         """Returns once every call that was started has ended."""
         self.tally = Tally()
         began, origin = time.monotonic(), self.now
@@ -107,11 +108,34 @@ class Crowd:
         return decode(SyncAnswer, json.loads(reply.partition(b"\r\n\r\n")[2]))
 
 
+class SharedFeed:
+    """Azure shows each event to the whole set, whose VMs each poll once a second."""
+
+    def __init__(self, crowd: Crowd) -> None:
+        self.feed = Feed()
+        self.pollers: list[Callable[[], None]] = []
+        self._crowd = crowd
+        self._due: set[Callable[[], None]] = set()
+
+    def replace(self, old: Event | None, new: Event | None) -> None:
+        kept = (each for each in self.feed.events if each is not old)
+        self.feed = Feed((*kept, new) if new else tuple(kept))
+        for poll in (each for each in self.pollers if each not in self._due):
+            self._due.add(poll)
+            self._crowd.after(self._crowd.random.uniform(0, POLL_S), partial(self._run, poll))
+
+    def _run(self, poll: Callable[[], None]) -> None:
+        self._due.remove(poll)
+        poll()
+
+
 class Member:
     """One lifecycle. This plays its hooks, and Azure's part in its event."""
 
-    def __init__(self, crowd: Crowd, vm: Vm, on_recovered: Callable[["Member"], None]) -> None:
-        self._crowd, self._vm, self._on_recovered = crowd, vm, on_recovered
+    def __init__(
+        self, crowd: Crowd, vm: Vm, shared: SharedFeed, on_recovered: Callable[["Member"], None]
+    ) -> None:
+        self._crowd, self._vm, self._shared, self._on_recovered = crowd, vm, shared, on_recovered
         self._lifecycle = Lifecycle(Settings(AGENT), facts_of(vm), "boot", None, self._now())
         self._event: Event | None = None
         self._wake_at = math.inf
@@ -119,7 +143,8 @@ class Member:
 
     def start(self) -> None:
         self._tell(told.Tick())
-        self._show(None)
+        self._shared.pollers.append(self._poll)
+        self._poll()
 
     def announce(self) -> None:
         event = Event(
@@ -133,8 +158,11 @@ class Member:
         self._show(event)
 
     def _show(self, event: Event | None) -> None:
+        self._shared.replace(self._event, event)
         self._event = event
-        self._tell(told.Polled(Feed((event,) if event else ())))
+
+    def _poll(self) -> None:
+        self._tell(told.Polled(self._shared.feed))
 
     def _now(self) -> Now:
         return Now(time.time(), self._crowd.now, self._crowd.random.random())
@@ -176,4 +204,4 @@ class Member:
     def _start_event(self) -> None:
         if self._event and not self._event.started:
             self._show(replace(self._event, status=EventStatus.STARTED, not_before=None))
-            self._crowd.after(STARTED_S, partial(self._show, None))
+            self._crowd.after(self._crowd.random.uniform(*STARTED_S), partial(self._show, None))

@@ -12,7 +12,7 @@ from typing import Final
 
 import psutil
 
-from benchmarks.crowd import Crowd, Member, Tally
+from benchmarks.crowd import Crowd, Member, SharedFeed, Tally
 from benchmarks.figures import Figure, percentile
 from benchmarks.pictures import GROUP_VMS, vm_in
 from forewarn_sim.fleet import ControlProcess
@@ -22,9 +22,8 @@ GROUPS: Final = 100
 # admits 20 of those 50, so the rest wait and keep asking.
 WAVE_EVERY_GROUPS: Final = 10
 WAVE_SHARE: Final = 0.5
-# The wave's first events arrive over this long by the agents' clock, and warm up at this speed.
-WAVE_ONSET_S: Final = 60
-WARM_UP_SPEED: Final = 3
+# Until the first events have finished, and the turns have drifted apart.
+WARM_UP: Final = (1, 70)
 # Each stage's speed, and its length in seconds.
 STAGES: Final = ((1, 45), *((speed, 10) for speed in (2, 2.5, 3, 3.5, 4, 5, 6, 8, 12)))
 HELD_P99_S: Final = 2
@@ -68,17 +67,18 @@ def drive(
     groups: int = GROUPS,
     group_vms: int = GROUP_VMS,
     stages: Sequence[tuple[float, float]] = STAGES,
-    warm_up_speed: float = WARM_UP_SPEED,
+    warm_up: tuple[float, float] = WARM_UP,
 ) -> Load:
     """Stops after the first stage that is not held."""
 
     async def run() -> list[Stage]:
         crowd, done = Crowd(control.port), []
-        for group in range(groups):
+        # The sets in a wave come last, since the agents' clock stands still until all have joined.
+        for group in sorted(range(groups), key=lambda each: not each % WAVE_EVERY_GROUPS):
             await _join(crowd, group, group_vms)
         # A collection over every agent would stall this process, and be timed as the server's.
         gc.freeze()
-        await crowd.run(WAVE_ONSET_S / warm_up_speed, warm_up_speed)
+        await crowd.run(*warm_up)
         for speed, duration_s in stages:
             done.append(await _stage(crowd, psutil.Process(control.process.pid), speed, duration_s))
             if not done[-1].held:
@@ -97,7 +97,9 @@ def figures(directory: Path) -> Iterator[Figure]:
     load = drive(directory)
     first, *faster = load.stages
     measure = f"{load.members:,} agents, 5% in events"
-    yield Figure(measure, str(first), "held with no error", first.held)
+    # A fleet whose events never get their slots would be a lighter load.
+    is_met = first.held and first.tally.recovered > 0
+    yield Figure(measure, str(first), "held with no error, and events finish", is_met)
     for stage in faster:
         yield Figure(f"At {stage.speed:g}x the speed", str(stage))
     most = max((stage.calls_per_s for stage in load.stages if stage.held), default=0)
@@ -109,17 +111,19 @@ async def _join(crowd: Crowd, group: int, vms: int) -> None:
         untouched.append(recovered)
         untouched.popleft().announce()
 
-    untouched = deque(Member(crowd, vm_in(group, index), pass_on) for index in range(vms))
-    for member in untouched:
+    feed = SharedFeed(crowd)
+    untouched = deque(Member(crowd, vm_in(group, index), feed, pass_on) for index in range(vms))
+    members = list(untouched)
+    for _ in range(0 if group % WAVE_EVERY_GROUPS else int(vms * WAVE_SHARE)):
+        untouched.popleft().announce()
+    for member in members:
         member.start()
     await crowd.settle()
-    for _ in range(0 if group % WAVE_EVERY_GROUPS else int(vms * WAVE_SHARE)):
-        crowd.after(crowd.random.uniform(0, WAVE_ONSET_S), untouched.popleft().announce)
 
 
 async def _stage(crowd: Crowd, server: psutil.Process, speed: float, duration_s: float) -> Stage:
     began = time.monotonic()
     server.cpu_percent()
-    tally = await crowd.run(duration_s, speed)
+    tally = await crowd.run(speed, duration_s)
     cores, mib = server.cpu_percent() / 100, server.memory_info().rss / 2**20
     return Stage(speed, time.monotonic() - began, tally, cores, mib)

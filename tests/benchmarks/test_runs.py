@@ -32,7 +32,7 @@ def test_an_approval_is_timed_from_the_drain_before_it(tmp_path):
 
 
 def test_a_crowd_joins_and_calls_a_real_server(tmp_path):
-    found = load.drive(tmp_path, groups=2, group_vms=10, stages=[(300, 1)], warm_up_speed=300)
+    found = load.drive(tmp_path, groups=2, group_vms=10, stages=[(300, 1)], warm_up=(300, 0.2))
     (stage,) = found.stages
     assert (found.members, stage.tally.errors) == (20, [])
     assert stage.tally.latencies_s
