@@ -277,6 +277,8 @@ class SyncAnswer(Message):
     # A first report of an event may wait a random time up to this, so that a large group does not
     # call all at once. Never for a Preempt, or an event past its last moment.
     spread_s: float
+    # A neighbour's new event would only join a long queue, so it needs no call before the next.
+    has_long_queue: bool = False
     policy: AgentPolicy
     # An event with no decision here keeps the one that it had.
     decisions: tuple[Decision, ...] = ()

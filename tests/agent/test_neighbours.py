@@ -51,6 +51,18 @@ def test_the_answer_keeps_to_the_spread_and_holds_the_newest_keys():
     assert (len(keys), keys[-2:]) == (MAX_EVENTS_PER_PICTURE, ("N39", "NEW"))
 
 
+def test_behind_a_long_queue_the_answer_waits_for_the_next_call():
+    vm = Story()
+    vm.has_long_queue, vm.next_call_s = True, 40
+    vm.heartbeat()
+    before = len(vm.requests)
+    vm.poll(theirs())
+    vm.wait(39)
+    assert len(vm.requests) == before
+    vm.wait(2)
+    assert vm.requests[-1].neighbours_events == ("N1",)
+
+
 def test_an_event_seen_during_a_call_gets_a_call_of_its_own():
     vm = Story()
     vm.answers = False

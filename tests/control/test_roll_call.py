@@ -63,6 +63,25 @@ def test_a_large_group_does_not_miss_the_death_of_a_tenth(size):
 
 
 @pytest.mark.parametrize(
+    ("size", "kind", "events", "is_long"),
+    [
+        (25, "Reboot", 12, True),
+        (25, "Reboot", 9, False),
+        (25, "Freeze", 12, False),
+        (20, "Reboot", 12, False),
+    ],
+)
+def test_a_large_set_need_not_call_for_an_event_that_would_wait_anyway(size, kind, events, is_long):
+    world = World()
+    vms = world.scale_set(size)
+    for vm in vms[:events]:
+        world.now += 0.5
+        vm.report(world.event(kind, vm, due_in=3000))
+    answer = vms[-1].sync()
+    assert (answer.has_long_queue, answer.next_call_s <= 40) == (is_long, True)
+
+
+@pytest.mark.parametrize(
     ("policy", "size", "is_set", "idle_s", "busy_s"),
     [
         ("", 1, True, 300, 10),

@@ -71,6 +71,7 @@ class Story:
         self.stored, self.acknowledged = Mark(), Mark()
         self.drained_at, self.unavailable = None, ("web_2", "web_3")
         self.peers, self.releases, self.stopped_in = (), 0, ""
+        self.has_long_queue = False
         self.history, self.requests, self.approvals, self.ran, self.logged = [], [], [], [], []
         self.restart(poll=poll)
 
@@ -185,6 +186,7 @@ class Story:
             time=T0 + self.elapsed,
             next_call_s=self.next_call_s,
             spread_s=self.spread_s,
+            has_long_queue=self.has_long_queue,
             policy=self.policy,
             decisions=tuple(self.decisions.values()),
             unavailable=self.unavailable,

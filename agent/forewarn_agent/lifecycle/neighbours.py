@@ -24,7 +24,7 @@ def note_roll_calls(context: Context) -> None:
     wanted = dict.fromkeys(each.key for each in _feed(context) if _calls_the_roll(context, each))
     known = [key for key in live.roll_calls if key in wanted]
     live.roll_calls = tuple(dict.fromkeys([*known, *wanted]))
-    if len(live.roll_calls) > len(known):
+    if len(live.roll_calls) > len(known) and not live.link.has_long_queue:
         live.link.owes_roll_call = True
         context.spread_next_call()
 

@@ -235,6 +235,7 @@ class Link:
     # What the latest call was made for: picture, newest journal entry, and whether a check fails.
     offered: tuple[Picture, Mark, bool] | None = None
     owes_roll_call: bool = False
+    has_long_queue: bool = False
     spread_s: float = 0
     quiet_until: float = LONG_AGO
     batch_entries: int = MAX_ENTRIES_PER_SYNC

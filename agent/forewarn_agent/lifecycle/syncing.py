@@ -96,7 +96,7 @@ def on_answered(context: Context, answer: SyncAnswer) -> None:
     has_more = _settle_journal(context, answer.acknowledged) or held_back
     wait_s = 0 if has_more else min(max(answer.next_call_s, MIN_CALL_GAP_S), MAX_CALL_GAP_S)
     link.next_call = Backoff(at=context.now.mono + wait_s)
-    link.spread_s = min(answer.spread_s, MAX_SPREAD_S)
+    link.spread_s, link.has_long_queue = min(answer.spread_s, MAX_SPREAD_S), answer.has_long_queue
     told = answered.request.picture
     context.saved.retired = told.retiring and told.phase == Phase.SERVING
     if answer.policy != context.saved.policy:

@@ -26,8 +26,8 @@ from forewarn_protocol.steps import Step
 _UNRECORDED_WAITS: Final = frozenset({Reason.NOT_REPORTED, Reason.AWAITING_HEARTBEATS})
 # What a sick VM's restart may pass.
 _OF_ROOM: Final = IN_THE_QUEUE | {Reason.NEVER_FITS, Reason.AWAITING_HEARTBEATS}
-# They call every two seconds.
-MAX_VMS_NEXT_UP: Final = 20
+# They call every two seconds. More slots than this seldom come back at once.
+MAX_VMS_NEXT_UP: Final = 10
 
 
 def explain(draft: Draft, tracked: TrackedEvent, verdict: Verdict) -> TrackedEvent:

@@ -69,6 +69,7 @@ def decide(state: GroupState, rules: Rules, amendment: Amendment | None = None) 
         roll_call_s=outlook.roll_call.every_s,
         roll_call_is_on=outlook.roll_call.is_on(outlook.forecast)
         or needs_roll_call(draft, outlook.forecast),
+        has_long_queue=outlook.roll_call.has_long_queue(outlook.forecast),
     )
     versioned = {each.key: each.value for each in changes if isinstance(each.value, TrackedEvent)}
     after = replace(

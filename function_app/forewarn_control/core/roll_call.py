@@ -66,6 +66,11 @@ class RollCall:
             if member.known_alive_at <= fresh_since or tracked.key not in member.neighbours_events:
                 yield member.vm_id
 
+    def has_long_queue(self, forecast: Forecast) -> bool:
+        """In a wave, every member of a large set would otherwise call for each of its events."""
+        waiting = (forecast.claims[key] for key in forecast.queue if key not in forecast.hopeless)
+        return self._budget.is_large and sum(not c.optional for c in waiting) > self._budget.slots
+
     def is_on(self, forecast: Forecast) -> bool:
         """Whether an event needs answers now, or may before the next heartbeats are in."""
         draft, timings = self._draft, self._draft.rules.timings

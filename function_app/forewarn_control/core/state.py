@@ -278,6 +278,7 @@ class GroupRow:
     # How often members call during a roll call, and whether one is on.
     roll_call_s: float | None = None
     roll_call_is_on: bool = False
+    has_long_queue: bool = False
     last_count: LastCount | None = None
 
 

@@ -54,6 +54,10 @@ class _Reported:
     turns: Sequence[Turn]
     relays: tuple[Relay, ...] = ()
 
+    @property
+    def is_on_roll_call(self) -> bool:
+        return self.group_row is not None and self.group_row.value.roll_call_is_on
+
 
 @dataclass(frozen=True)
 class _Decided:
@@ -81,6 +85,8 @@ def handle_sync(plane: ControlPlane, caller: Caller, request: SyncRequest) -> Sy
         # This very call may have changed the group's heartbeat.
         next_call_s=min(_next_call_s(plane, member, decided, now), policy.heartbeat_s),
         spread_s=spread_s(group_row.rows),
+        # Only a VM that has been told to call again soon may wait for that call.
+        has_long_queue=group_row.has_long_queue and reported.is_on_roll_call,
         policy=policy,
         decisions=tuple(decision_for(member, tracked) for tracked in events.values()),
         unavailable=tuple(name for name in group_row.unavailable if events and name != member.name),
