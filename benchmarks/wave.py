@@ -13,7 +13,9 @@ SEEDS: Final = range(1, 4)
 
 def figures(_: Path) -> Iterator[Figure]:
     for name in ("Wave", "Wave, after_boot"):
-        result = compare(name, SEEDS, also_held=False)
+        result = compare(name, SEEDS)
         for target in targets_of(result):
             measure = f"{name}: {TITLES[target.measure]}, against {target.rival}"
             yield at_most(measure, target.ratio, target.at_most, "{:.3f}")
+        measure = f"{name}: runs that overran a limit further than Last moment, hold or no hold"
+        yield Figure(measure, "; ".join(result.overran) or "none", "none", not result.overran)

@@ -75,6 +75,16 @@ def test_the_comparison_prints_its_targets_and_draws_the_chart(monkeypatch, tmp_
     assert "Quorum of 3" in (tmp_path / "chart.svg").read_text()
 
 
+def test_the_comparison_fails_if_a_limit_is_overrun_further_than_at_the_last_moment(monkeypatch):
+    overran = results.Result("Apart", 1, {}, dict.fromkeys(results.TITLES, 0), ("seed 1",))
+    monkeypatch.setattr(results, "compare_all", lambda _: [overran])
+
+    result = simulate("--compare")
+
+    assert result.exit_code == 1
+    assert "MISSED: a limit was overrun further than under Last moment in seed 1" in result.stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

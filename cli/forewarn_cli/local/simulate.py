@@ -64,9 +64,9 @@ def simulate(
         raise UsageError(
             f"{chart}: cannot be written. Give --chart a file in a folder that exists."
         )
-    began, held = time.monotonic(), True
+    began = time.monotonic()
     if compare:
-        _compare(seed, chart, as_json=as_json)
+        held = _compare(seed, chart, as_json=as_json)
     else:
         reports = _run(range(seed, seed + seeds), small, read_policy(policy) if policy else None)
         held = reports[-1].violation is None
@@ -133,7 +133,8 @@ def _print_runs(reports: Sequence["Report"], policy: Path | None, *, timeline: b
     stdout().print(verdict, soft_wrap=True)
 
 
-def _compare(first_seed: int, chart_file: Path | None, *, as_json: bool) -> None:
+def _compare(first_seed: int, chart_file: Path | None, *, as_json: bool) -> bool:
+    """False if a limit was overrun further than under the last-moment strategy."""
     from forewarn_sim.virtual.comparison.chart import chart
     from forewarn_sim.virtual.comparison.measures import PromiseBroken
     from forewarn_sim.virtual.comparison.results import compare_all, targets_of
@@ -153,6 +154,7 @@ def _compare(first_seed: int, chart_file: Path | None, *, as_json: bool) -> None
             _print_result(result)
     if chart_file:
         chart_file.write_text(chart(results), encoding="utf-8")
+    return not any(result.overran for result in results)
 
 
 def _print_result(result: "Result") -> None:

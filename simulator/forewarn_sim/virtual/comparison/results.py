@@ -66,17 +66,18 @@ class Target:
     met: bool
 
 
-def compare(name: str, seeds: Sequence[int], *, also_held: bool = True) -> Result:
+def compare(name: str, seeds: Sequence[int]) -> Result:
     runs: dict[str, list[dict[str, float]]] = {strategy: [] for strategy in STRATEGIES}
     overran = []
     for seed in seeds:
         trace = TRACES[name][0](Random(f"trace {seed}"))
         for strategy, play in STRATEGIES.items():
             runs[strategy].append(asdict(play(trace, f"{name}, seed {seed}")))
-        ours = {f"seed {seed}": runs[FOREWARN][-1]["worst_overrun"]}
-        if also_held:
-            held = under_forewarn(replace(trace, held=True), f"{name}, seed {seed}")
-            ours[f"seed {seed} with a hold"] = held.worst_overrun
+        held = under_forewarn(replace(trace, held=True), f"{name}, seed {seed}")
+        ours = {
+            f"seed {seed}": runs[FOREWARN][-1]["worst_overrun"],
+            f"seed {seed} with a hold": held.worst_overrun,
+        }
         theirs = runs[LAST_MOMENT][-1]["worst_overrun"]
         overran += [run for run, worst in ours.items() if worst > theirs]
     means = {
