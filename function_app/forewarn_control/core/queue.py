@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 
 from forewarn_control.core.budget import Budget
 from forewarn_control.core.claims import Claim
-from forewarn_control.core.limits import Tally, broken
+from forewarn_control.core.limits import Count, Tally, broken
 
 # Slots come back on so many ticks a turn, which bounds the work for a large group.
 TICKS_PER_TURN: Final = 40
@@ -122,6 +122,8 @@ class Play:
         passed: list[Claim] = []
         # One that cannot wait lacks room, so work that could wait must not take any.
         urgent_waits = False
+        # The last chance of one that has room and waits. Later ones would keep their zone busy.
+        paced_until = math.inf
         reached = 0
         for claim in self._queue:
             if claim in self._waiting:
@@ -130,18 +132,27 @@ class Play:
                 lacks_room = broken(claim.limits, count) is not None
                 if lacks_room and claim not in self._hopeless:
                     break
-                is_held_up = claim.optional and (
-                    urgent_waits or broken(claim.reserve, count) or self._is_behind_hopeless(claim)
-                )
+                is_held_up = self._is_held_up(claim, count, urgent_waits, paced_until)
                 takes_room = any(vm_id not in self._out for vm_id in claim.vm_ids)
                 if lacks_room or (takes_room and is_held_up) or self._prefers_to_wait(claim):
                     passed.append(claim)
                     is_near = claim.last_chance - self._time <= self._distant_s
                     urgent_waits |= not claim.optional and (is_near or not lacks_room)
+                    if is_near and not (claim.optional or lacks_room):
+                        paced_until = min(paced_until, claim.last_chance)
                 else:
                     self._start(claim)
             reached += 1
         self._queue[:reached] = passed
+
+    def _is_held_up(
+        self, claim: Claim, count: Count, urgent_waits: bool, paced_until: float
+    ) -> bool:
+        if claim.optional:
+            return bool(
+                urgent_waits or broken(claim.reserve, count) or self._is_behind_hopeless(claim)
+            )
+        return bool(claim.limits) and paced_until + claim.turn_s < claim.last_chance
 
     def _is_behind_hopeless(self, claim: Claim) -> bool:
         while self._aside and self._aside[0][2] not in self._waiting:
