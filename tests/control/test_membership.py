@@ -123,6 +123,19 @@ def test_what_ends_a_silent_vms_membership_and_frees_its_slot(presence, waited_s
     assert ("member_dropped" in world.alerts()) == (reasons == ["silent"])
 
 
+@pytest.mark.parametrize(("stopped", "spot", "left"), [(1, False, 0), (1, True, 1), (3, False, 3)])
+def test_a_deallocated_vm_outside_a_set_counts_while_a_peer_runs(stopped, spot, left):
+    world = World(directory=ArmSays(Presence.DEALLOCATED))
+    vms = [world.vm(f"db{number}", group_tag="db", spot=spot) for number in range(3)]
+    for vm in vms:
+        vm.sync()
+    for vm in vms[:stopped]:
+        vm.alive = False
+    world.wait(4000)
+    assert len(world.history(step="left")) == left
+    assert len(world.history(step="alert_opened")) == (left == 0)
+
+
 @pytest.mark.parametrize("kind", ["Terminate", "Preempt"])
 def test_an_ending_event_is_closed_for_a_vm_that_never_reports_again(kind):
     world = World()

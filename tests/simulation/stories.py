@@ -5,6 +5,7 @@ from dataclasses import replace
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.virtual.agent import Disk
 from forewarn_sim.virtual.clock import DAY, HOUR, MINUTE
+from forewarn_sim.virtual.machine import Power
 from forewarn_sim.virtual.people import PatchRun
 from tests.rigs.simulation import lone_vms, scale_set
 
@@ -22,6 +23,21 @@ def a_peer_has_just_lost_power(make):
     assert reboot.pending
     assert world.vms[0].serving
     assert {"member_silent", "queue_too_long"} <= set(world.alerts)
+
+
+def a_peer_has_just_been_stopped_in_the_portal(make):
+    world = make(lone_vms(3, "patroni"))
+    world.vms[1].halt(Power.DEALLOCATED, cleanly=True)
+    world.run_for(20)
+    reboot = world.reboot(world.vms[0], notice_s=HOUR)
+
+    world.run_for(20 * MINUTE)
+
+    assert reboot.pending
+    assert {"member_silent", "queue_too_long"} <= set(world.alerts)
+    world.vms[1].boot()
+    world.run_for(3 * MINUTE)
+    assert reboot.event.approved_at
 
 
 def a_peer_falls_sick_during_the_drain_for_a_patch(make):
@@ -194,6 +210,31 @@ def a_whole_zone_may_go_but_no_more(make):
     assert world.most_out == 3
 
 
+def distant_events_keep_one_zone_busy_while_an_urgent_one_waits(make):
+    world = make(scale_set(10, zones=3))
+    for vm in world.vms[::3]:
+        world.reboot(vm, notice_s=5 * DAY)
+        world.run_for(MINUTE)
+    urgent = world.reboot(world.vms[1])
+
+    world.run_for(15 * MINUTE)
+
+    assert urgent.event.approved_at
+    assert (world.most_out, world.alerts) == (2, [])
+
+
+def the_only_limit_is_on_zones_and_the_group_is_in_one(make):
+    world = make(lone_vms(3, "patroni"), "max_unavailable_zones = 1")
+    world.vms[1].halt()
+    world.run_for(20)
+    reboot = world.reboot(world.vms[0])
+
+    world.run_for(12 * MINUTE)
+
+    assert reboot.pending
+    assert "queue_too_long" in world.alerts
+
+
 def a_floor_has_slow_heartbeats(make):
     world = make(lone_vms(3, "etcd"), "heartbeat_s = 300\nmin_available = 2", drain_s=5)
     reboot = world.reboot(world.vms[0], notice_s=DAY, started_for_s=60)
@@ -217,6 +258,53 @@ def a_set_is_retagged_while_one_vm_is_drained(make):
 
     assert reboot.event.approved_at
     assert world.most_out == 1
+
+
+def _half_retagged_lone_vms(make):
+    """ARM shows each lone VM's new tag in its own time."""
+    world = make(lone_vms(4, "patroni"))
+    world.operator.retag(world.vms[:2], "pg")
+    world.run_for(MINUTE)
+    return world
+
+
+def lone_vms_are_half_retagged_when_both_halves_get_a_reboot(make):
+    world = _half_retagged_lone_vms(make)
+    first = world.reboot(world.vms[0], notice_s=HOUR, started_for_s=5 * MINUTE)
+    world.run_for(2 * MINUTE)
+    second = world.reboot(world.vms[2], notice_s=HOUR, started_for_s=5 * MINUTE)
+
+    world.run_for(12 * MINUTE)
+
+    assert first.event.approved_at
+    assert second.event.approved_at
+    assert world.most_out == 1
+
+
+def a_lone_vm_dies_just_after_it_was_retagged(make):
+    world = _half_retagged_lone_vms(make)
+    world.vms[0].halt()
+    world.run_for(20)
+    reboot = world.reboot(world.vms[2])
+
+    world.run_for(12 * MINUTE)
+
+    assert reboot.pending
+    assert "queue_too_long" in world.alerts
+
+
+def lone_vms_are_retagged_while_one_has_an_event_that_waits(make):
+    world = make(lone_vms(3, "patroni"))
+    world.operator.hold("patroni", 10 * MINUTE)
+    world.run_for(5)
+    reboot = world.reboot(world.vms[0], notice_s=5 * DAY)
+    world.run_for(MINUTE)
+    world.operator.retag(world.vms, "pg")
+
+    world.run_for(15 * MINUTE)
+
+    assert reboot.event.approved_at
+    assert world.alerts == []
 
 
 def a_vm_that_cannot_recover_is_repaired(make):

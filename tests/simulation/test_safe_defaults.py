@@ -84,6 +84,11 @@ def drains_first_and_then_waits_for_heartbeats(patch):
 
 def counts_only_those_that_have_moved(patch):
     patch(GroupState, "counts_on", lambda *_: [])
+    patch(GroupState, "former_peers", lambda *_: [])
+
+
+def lets_any_limit_turn_the_budget_off(patch):
+    patch(budget, "with_a_limit", lambda policy, _: policy)
 
 
 def takes_a_stuck_vm_to_be_on_its_way_back(patch):
@@ -164,6 +169,18 @@ OLD_RULES = {
     stories.a_floor_has_slow_heartbeats: (drains_first_and_then_waits_for_heartbeats, None),
     stories.a_set_is_retagged_while_one_vm_is_drained: (
         counts_only_those_that_have_moved,
+        Promise.BUDGET,
+    ),
+    stories.lone_vms_are_half_retagged_when_both_halves_get_a_reboot: (
+        counts_only_those_that_have_moved,
+        Promise.BUDGET,
+    ),
+    stories.a_lone_vm_dies_just_after_it_was_retagged: (
+        counts_only_those_that_have_moved,
+        Promise.BUDGET,
+    ),
+    stories.the_only_limit_is_on_zones_and_the_group_is_in_one: (
+        lets_any_limit_turn_the_budget_off,
         Promise.BUDGET,
     ),
     stories.a_vm_that_cannot_recover_is_repaired: (takes_a_stuck_vm_to_be_on_its_way_back, None),

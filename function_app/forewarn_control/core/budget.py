@@ -7,7 +7,7 @@ from typing import Final
 
 from forewarn_contract.reasons import Cause, Standing
 from forewarn_control.core.draft import Draft
-from forewarn_control.core.limits import Tally, limits_of
+from forewarn_control.core.limits import Tally, limits_of, with_a_limit, zones_of
 from forewarn_control.core.membership import Silence
 from forewarn_control.core.state import RECOVERING, Member, TrackedEvent
 from forewarn_control.core.turns import recent_drain_s, turn_ends_at, turn_s
@@ -29,6 +29,7 @@ class Budget:
         self.members = {
             vm_id: each for vm_id, each in self.vms.items() if each.standing is Standing.MEMBER
         }
+        self.former_peers: dict[str, Member] = {}
         self.unavailable: dict[str, str] = {}
         self.struck: set[str] = set()
         # The events that have each VM out.
@@ -44,8 +45,10 @@ class Budget:
         linked = (Draft(state, draft.rules) for state in draft.before.linked)
         self.linked: list[tuple[Draft, Budget]] = [(each, Budget(each)) for each in linked]
         self._count_movers()
-        self.limits = tuple(limits_of(draft.rules.policy, len(self.members)))
-        self.slots = draft.rules.policy.slots(len(self.members))
+        self.zone_of = zones_of(self.vms.values(), self.members.values())
+        self.policy = with_a_limit(draft.rules.policy, self.members.values())
+        self.limits = tuple(limits_of(self.policy, len(self.members)))
+        self.slots = self.policy.slots(len(self.members))
         # The three counts that limits and preferences are judged on.
         self.out = self.tally(self.unavailable)
         self.down = self.tally(self.unavailable.keys() - set(self._drained_but_up()))
@@ -58,13 +61,6 @@ class Budget:
     @property
     def is_large(self) -> bool:
         return self.slots >= LARGE_GROUP_SLOTS
-
-    @cached_property
-    def zone_of(self) -> dict[str, str]:
-        facts = {vm_id: each.picture.vm for vm_id, each in self.vms.items()}
-        has_zones = any(facts[vm_id].zone for vm_id in self.members)
-        zones = {vm_id: vm.zone if has_zones else vm.fault_domain for vm_id, vm in facts.items()}
-        return {vm_id: zone for vm_id, zone in zones.items() if zone}
 
     @cached_property
     def recent_drain_s(self) -> float:
@@ -155,12 +151,17 @@ class Budget:
         self.unavailable.update(dict.fromkeys(sorted(self.struck), Cause.HIT))
 
     def _count_movers(self) -> None:
-        """VMs change group one by one, so those that have yet to, or already have, count too."""
+        """VMs change group one by one, so those that have yet to, or already have, count too.
+
+        Where no set or tag shows that they will meet again, they count only when they are out.
+        """
         for linked, other in self.linked:
-            for vm_id in self._draft.before.counts_on(linked.before):
+            counted_on = set(self._draft.before.counts_on(linked.before))
+            for vm_id in sorted(counted_on.union(self._draft.before.former_peers(linked.before))):
                 self.vms[vm_id] = other.vms[vm_id]
                 if vm_id in other.members:
-                    self.members[vm_id] = other.members[vm_id]
+                    counted = self.members if vm_id in counted_on else self.former_peers
+                    counted[vm_id] = other.members[vm_id]
                 if vm_id in other.unavailable:
                     self.unavailable[vm_id] = other.unavailable[vm_id]
                 if vm_id in other.out_for:

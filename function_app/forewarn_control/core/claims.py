@@ -149,7 +149,7 @@ def _must_leave_one(draft: Draft, tracked: TrackedEvent, alone: Count) -> bool:
 
 def _paces(draft: Draft, budget: Budget, tracked: TrackedEvent, alone: Count) -> tuple[Limit, ...]:
     event = tracked.event
-    paces = tuple(usual_share(draft.rules.policy, len(budget.members)))
+    paces = tuple(usual_share(budget.policy, len(budget.members)))
     if event.source != EventSource.USER:
         paces += (ONE_ZONE,)
     # Azure holds a delete until the set's other deletes are approved, so pacing only stalls them.

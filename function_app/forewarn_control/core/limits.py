@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Final, NamedTuple
 
-from forewarn_contract.policy.document import GroupPolicy
+from forewarn_contract.policy.document import BUILT_IN_BUDGET, GroupPolicy
 from forewarn_contract.reasons import Reason
 from forewarn_contract.wording import counted
+from forewarn_control.core.state import Member
 
 
 class Count(NamedTuple):
@@ -75,6 +77,24 @@ LEAVE_ONE: Final = Limit(
     Reason.LAST_SERVING, lambda count: 1 - count.left, "No member would be left serving"
 )
 ONE_ZONE: Final = Limit(Reason.OTHER_ZONE, lambda count: count.zones - 1, "One zone goes at a time")
+
+
+def zones_of(vms: Iterable[Member], members: Iterable[Member]) -> dict[str, str]:
+    """By `vm_id`. Where no member has a zone, fault domains stand in."""
+    has_zones = any(each.picture.vm.zone for each in members)
+    facts = {each.vm_id: each.picture.vm for each in vms}
+    zones = {vm_id: vm.zone if has_zones else vm.fault_domain for vm_id, vm in facts.items()}
+    return {vm_id: zone for vm_id, zone in zones.items() if zone}
+
+
+def with_a_limit(policy: GroupPolicy, members: Collection[Member]) -> GroupPolicy:
+    """A limit on zones cannot bind a group that is in so few, so the built-in budget does."""
+    if policy.max_unavailable_zones is None or policy.max_unavailable or policy.min_available:
+        return policy
+    zone_of = zones_of(members, members)
+    zones = len(set(zone_of.values())) + len(members) - len(zone_of)
+    is_bound = zones > policy.max_unavailable_zones
+    return policy if is_bound else replace(policy, max_unavailable=BUILT_IN_BUDGET)
 
 
 def limits_of(policy: GroupPolicy, size: int) -> Iterator[Limit]:

@@ -108,16 +108,21 @@ def in_doubt(draft: Draft) -> list[Member]:
 
 def drop_absent(draft: Draft, presence: Mapping[str, Presence]) -> None:
     silence, timings = Silence(draft), draft.rules.timings
+    doubted = {each.vm_id: each for each in in_doubt(draft)}
+    vms = (*draft.present_members(), *_in_linked_groups(draft))
+    calling = [each for each in vms if is_on_time(each, draft.now)]
     # With nobody heard, the fault may be ours, and there is no peer to make room for.
-    is_heard = any(
-        is_on_time(each, draft.now) and draft.now - each.heard_since >= timings.stays_out_s
-        for each in (*draft.present_members(), *_in_linked_groups(draft))
-    )
-    for member in in_doubt(draft):
-        found = presence.get(member.vm_id)
+    is_heard = any(draft.now - each.heard_since >= timings.stays_out_s for each in calling)
+    has_peer_up = any(each.vm_id not in doubted for each in calling)
+    for member in doubted.values():
+        found, vm = presence.get(member.vm_id), member.picture.vm
+        # Outside a set, the portal's Stop is no scale-in: its peers are one short until it starts.
+        is_missed = has_peer_up and not (vm.scale_set_id or vm.spot)
         # Work such as a resize deallocates its VM, which must keep its slot meanwhile.
-        is_expected = found is Presence.DEALLOCATED and is_in_hand(draft.turns, member.vm_id)
-        if found in (Presence.DELETED, Presence.DEALLOCATED) and not is_expected:
+        stays = found is Presence.DEALLOCATED and (
+            is_missed or is_in_hand(draft.turns, member.vm_id)
+        )
+        if found in (Presence.DELETED, Presence.DEALLOCATED) and not stays:
             leave(draft, member, Verdict(Reason(found), f"Azure shows {member.name} as {found}."))
         elif found is Presence.UNKNOWN and is_heard:
             limit_s = timings.drop_silent_s

@@ -57,6 +57,7 @@ def absorb(
     member = replace(
         old,
         group=placement.group,
+        came_from=old.came_from if old.group == placement.group else old.group,
         scope=placement.scope,
         picture=picture,
         mark=request.mark,

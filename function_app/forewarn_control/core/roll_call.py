@@ -51,7 +51,8 @@ class RollCall:
     def _oldest_first(self) -> list[Member]:
         """Nothing counts on those that are down, and a large group may have thousands."""
         budget = self._budget
-        counted_on = (each for vm_id, each in budget.members.items() if vm_id not in budget.down)
+        vms = budget.members | budget.former_peers
+        counted_on = (each for vm_id, each in vms.items() if vm_id not in budget.down)
         return sorted(counted_on, key=lambda each: each.known_alive_at)
 
     def unheard(self, tracked: TrackedEvent) -> Iterator[str]:
@@ -90,6 +91,5 @@ class RollCall:
         return any(
             not (each.approval or each.started_at)
             for state in draft.before.linked
-            if draft.before.counts_on(state)
             for each in state.events.values()
         )

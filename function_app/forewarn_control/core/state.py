@@ -91,6 +91,7 @@ class Member:
     last_drain: TimedDrain | None = None
     # The group that it moves to once it is idle.
     bound_for: str = ""
+    came_from: str = ""
 
     @property
     def vm_id(self) -> str:
@@ -322,6 +323,8 @@ class GroupState:
         here = self.present_members()
         scopes, vm_ids = {each.scope for each in here}, {each.vm_id for each in here}
         there = [each for each in other.present_members() if each.vm_id not in vm_ids]
+        if here and all(each.bound_for == other.name for each in here):
+            return [each.vm_id for each in there]
         rest = {
             each.vm_id: each
             for each in there
@@ -333,6 +336,16 @@ class GroupState:
             each.last_heard < moved_at and (each.silent or each.out_since) for each in rest.values()
         )
         return [each.vm_id for each in there if will_follow or each.vm_id not in rest]
+
+    def former_peers(self, other: "GroupState") -> list[str]:
+        """The VMs of a linked group that a tag has parted from this one's, perhaps not for long."""
+        here = {each.vm_id: each for each in self.present_members()}
+        is_tied = any(other.name in (each.came_from, each.bound_for) for each in here.values())
+        return [
+            each.vm_id
+            for each in other.present_members()
+            if each.vm_id not in here and (is_tied or each.came_from == self.name)
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)

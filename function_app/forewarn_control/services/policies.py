@@ -12,6 +12,7 @@ from forewarn_contract.policy.document import (
 from forewarn_contract.reasons import Reason, Standing
 from forewarn_contract.records import Record
 from forewarn_contract.refusals import BadInput, Clash
+from forewarn_control.core.limits import with_a_limit
 from forewarn_control.core.state import GroupState
 from forewarn_control.services.idle_rules import idle_rules
 from forewarn_control.services.plane import ControlPlane, retrying
@@ -109,13 +110,17 @@ def plan_policy(plane: ControlPlane, text: str) -> Plan:
 
 
 def _plan_group(state: GroupState, planned: Policy, live: Policy) -> GroupPlan:
-    members = sorted(m.name for m in state.members.values() if m.standing is Standing.MEMBER)
+    members = [each for each in state.members.values() if each.standing is Standing.MEMBER]
     rule = planned.rule_for(state.name)
+
+    def values_in(policy: Policy) -> PolicyValues:
+        return PolicyValues.of(with_a_limit(policy.for_group(state.name), members), len(members))
+
     return GroupPlan(
         name=state.name,
-        members=tuple(members),
+        members=tuple(sorted(each.name for each in members)),
         rule=rule.label if rule else None,
-        live=PolicyValues.of(live.for_group(state.name), len(members)),
-        planned=PolicyValues.of(planned.for_group(state.name), len(members)),
+        live=values_in(live),
+        planned=values_in(planned),
         drivers=tuple(sorted({m.picture.agent.driver for m in state.members.values()} - {""})),
     )

@@ -235,11 +235,10 @@ class Chaos:
             self._operator.clone(machine, replace(machine.spec, vm=copy))
 
     def retagging(self, machine: Machine) -> None:
-        """Only of a scale set. Nothing shows that lone VMs in two groups will soon be in one."""
-        if machine.spec.vm.scale_set and not machine.tag:
-            machines = [each for each in self._cloud.machines if each.feed is machine.feed]
-            tag = self._groups[machine.spec.group].new_tag
-            self._operator.retag(machines, tag, within_s=self._rng.choice([1, 5 * MINUTE]))
+        group = self._groups[machine.spec.group]
+        if machine.group == group.name:
+            machines = [each for each in self._cloud.machines if each.spec.group == group.name]
+            self._operator.retag(machines, group.new_tag, self._rng.choice([1, 5 * MINUTE]))
 
     def _swap_disk(self, machine: Machine, disk: Disk) -> None:
         # If the control plane never heard of a drain, the old disk was the only witness.

@@ -42,7 +42,7 @@ class Group:
     @property
     def new_tag(self) -> str:
         """The name that it takes if it is retagged."""
-        return self.name.replace("/", "-")
+        return self.name.replace("/", "-") if "/" in self.name else f"{self.name}-2"
 
 
 def new_vm_id(rng: Random) -> str:

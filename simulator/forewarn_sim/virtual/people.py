@@ -62,9 +62,9 @@ class Operator:
         self._command(spec.group, f"forget {machine.name}{' --force' * force}", work, forcing=force)
 
     def retag(self, machines: Sequence[Machine], tag: str, within_s: float = 0) -> None:
-        """Tag a scale set. Each agent learns of it when it is restarted."""
+        """Tag a group anew. Each agent learns of it when it is restarted."""
         world, group = self._world, machines[0].spec.group
-        world.timeline.note(group, ACTOR, f"tags the set as {tag}")
+        world.timeline.note(group, ACTOR, f"tags the group as {tag}")
         world.checker.retagged(group, tag)
         for machine in machines:
             machine.tag = tag

@@ -91,7 +91,7 @@ def _undelivered(plane: ControlPlane) -> Iterator[AlertView]:
 
 def group_view(draft: Draft) -> GroupView:
     outlook = Outlook(draft)
-    budget, policy = outlook.budget, draft.rules.policy
+    budget, policy = outlook.budget, outlook.budget.policy
     present, size = draft.present_members(), len(budget.members)
     unavailable = (
         UnavailableVm(

@@ -45,7 +45,7 @@ def past_limits(
     """A VM that has gone, or has yet to join, uses none of the budget, and serves nobody."""
     spent = [vm for vm in out if vm.is_member and vm.condition.trouble != GONE]
     names = ", ".join(sorted(f"{vm.name} {vm.condition.trouble}".strip() for vm in out))
-    ceiling = limits.ceiling(sum(vm.is_member or vm.condition.trouble != GONE for vm in group))
+    ceiling = limits.ceiling(*_size_of(group))
     if ceiling is not None and len(spent) > ceiling:
         yield f"{len(spent)} are out ({names}), and the budget is {ceiling}"
     if limits.floor is not None and len(group) - len(out) < limits.floor:
@@ -53,6 +53,12 @@ def past_limits(
     zones = {vm.zone for vm in spent}
     if limits.zones is not None and len(zones) > limits.zones:
         yield f"{len(zones)} zones have VMs out ({names}), and {limits.zones} may"
+
+
+def _size_of(group: Sequence[Conduct]) -> tuple[int, int]:
+    """In VMs, and in zones."""
+    vms = [vm for vm in group if vm.is_member or vm.condition.trouble != GONE]
+    return len(vms), len({vm.zone for vm in vms})
 
 
 def broken_limits(act: Act) -> Iterator[str]:
@@ -106,9 +112,7 @@ def broken_preferences(act: Act) -> Iterator[str]:
     names = ", ".join(vm.name for vm in turns)
     going = [vm for vm in act.group if vm.name.lower() in act.event.vms and vm.is_member]
     zones = {vm.zone for vm in going}
-    preferred = leave.limits.preferred(
-        sum(vm.condition.trouble != GONE or vm.is_member for vm in act.group)
-    )
+    preferred = leave.limits.preferred(*_size_of(act.group))
     # An event too large ever to fit them is judged on the limits alone.
     if (
         not turns

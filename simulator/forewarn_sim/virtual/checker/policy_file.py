@@ -32,15 +32,15 @@ class Limits:
         zones = self.value("max_unavailable_zones")
         return None if zones is None else int(zones)
 
-    def ceiling(self, members: int) -> int | None:
-        has_other_limit = self.floor is not None or self.zones is not None
+    def ceiling(self, members: int, zones: int) -> int | None:
+        has_other_limit = self.floor is not None or (self.zones or zones) < zones
         most: int | str | None = self.value("max_unavailable", None if has_other_limit else "20%")
         if isinstance(most, str):
             return max(1, members * int(most.replace("%", "")) // 100)
         return most
 
-    def preferred(self, members: int) -> int | None:
-        return max(1, members // 5) if self.ceiling(members) is None else None
+    def preferred(self, members: int, zones: int) -> int | None:
+        return max(1, members // 5) if self.ceiling(members, zones) is None else None
 
     def approval(self, kind: str) -> str:
         mode = "auto"
