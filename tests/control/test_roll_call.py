@@ -310,13 +310,16 @@ class TestWhatCountsAsServing:
         world.wait(3700)
         assert each.report(world.event("Reboot", each)).admission
 
-    def test_one_that_is_down_beside_a_peer_who_stays_is_nothing_to_the_new_group(self):
+    def test_one_that_is_down_beside_a_peer_who_stays_holds_the_new_group_up_for_an_hour(self):
         world = World()
         down, _, mover = tagged(world)
         down.alive = False
         world.wait(600)
         mover.sync(vm=replace(mover.picture.vm, group_tag="front"))
-        assert mover.report(world.event("Reboot", mover, source="User")).admission
+        event = world.event("Reboot", mover, source="User", due_in=86400)
+        assert mover.report(event).message == "The budget of 1 VM is in use; unavailable: db0."
+        world.wait(3700)
+        assert mover.report(event).admission
 
 
 @pytest.mark.parametrize("is_shared", [True, False])
