@@ -35,8 +35,8 @@ class Commits:
     def __init__(self, docket: Docket) -> None:
         self._docket = docket
         self.policy_since = docket.clock.now
-        # By group and kind: until when that alert was open.
-        self.alerted_until: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        # By group, then by kind and the name that the group had: until when that alert was open.
+        self.alerted_until: defaultdict[str, dict[tuple[str, str], float]] = defaultdict(dict)
         self.consented: set[str] = set()
 
     def scanned(self, reading: Reading, partition: str) -> None:
@@ -56,7 +56,8 @@ class Commits:
                 head := next(values(ledger.partitions[partition], HEAD), None)
             ):
                 until = self.alerted_until[self._docket.bearer(head["group"])]
-                until[key.removeprefix(ALERTS)] = NEVER if data else self._docket.clock.now
+                kind = key.removeprefix(ALERTS)
+                until[kind, head["group"]] = NEVER if data else self._docket.clock.now
             elif key.startswith(POLICY):
                 self.policy_since = self._docket.clock.now
             elif key.startswith(TURNS) and data and (turn := value_of(data))["event"]:

@@ -22,10 +22,10 @@ def unforeseen(
     limits: Limits,
     seen_by: float,
     now: float,
-    alerted_until: Mapping[str, float],
+    alerted_until: Mapping[tuple[str, str], float],
 ) -> Iterator[str]:
     """A deadline has just drained a VM. `seen_by` is two undisturbed sweeps ago."""
-    if any(alerted_until.get(kind, 0) >= seen_by for kind in _OF_A_LIMIT):
+    if any(kind in _OF_A_LIMIT and until >= seen_by for (kind, _), until in alerted_until.items()):
         return
 
     def is_foreseen(vm: Conduct, each: Shown) -> bool:
