@@ -166,7 +166,9 @@ def _waits_its_forced_turn(act: Act, peer: Conduct) -> bool:
         return False
     if peer.condition.trouble in (DEAD, GONE) and peer.condition.dead_since <= act.leave.read_at:
         return False
-    return any(
-        each.id in peer.booted_by or (peer.is_due(each, act.now) and each.id not in peer.released)
-        for each in peer.own.values()
-    )
+
+    def was_waiting(each: Shown) -> bool:
+        began_since = each.not_before is None and peer.shown_at[each.id] > act.leave.read_at
+        return (began_since or peer.is_due(each, act.now)) and each.id not in peer.released
+
+    return any(each.id in peer.booted_by or was_waiting(each) for each in peer.own.values())
