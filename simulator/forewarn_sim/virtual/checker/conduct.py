@@ -103,6 +103,8 @@ class Conduct:
     # The id of the shutdown that is under way, and since when the OS has been waiting.
     shutdown: str = ""
     held_at: float | None = None
+    # From the boot after it until a good poll. Its agent may have died before it left the traffic.
+    has_just_shut_down: bool = False
 
     # The id of its request for own maintenance, and whether `maintenance begin` has returned.
     maintenance: str = ""
@@ -211,7 +213,7 @@ class Conduct:
 
     def booted(self, now: float) -> None:
         self.polled_since_boot = self.clock_checked = False
-        self.booted_at, self.shutdown = now, ""
+        self.booted_at, self.shutdown, self.has_just_shut_down = now, "", bool(self.shutdown)
         self.drained.clear()
         self.expected_ends.clear()
         self.passed.clear()
@@ -252,6 +254,7 @@ class Conduct:
             grace_s = ENDING_GRACE_S if self.own[key].type in ENDS_VM else 0
             self.needed_until = max(self.needed_until, now + grace_s)
         self.own, self.polled_since_boot, self.knows_feed = own, True, True
+        self.has_just_shut_down = False
         self._note_fast_clock()
 
     def called(self, request: SyncRequest, now: float) -> None:

@@ -246,7 +246,7 @@ class Checker(Docket):
         if vm.disk_is_new and vm.may_have_lost_a_drain:
             # It has lost its state, and may have been drained. A needless `recover` is allowed.
             return
-        if vm.shutdown and not vm.observe:
+        if (vm.shutdown or vm.has_just_shut_down) and not vm.observe:
             return
         if not vm.own and not vm.own_work:
             self.broken(Promise.BYSTANDER, vm.group, [f"{left}, and no event names it"])

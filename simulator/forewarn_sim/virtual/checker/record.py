@@ -11,7 +11,8 @@ from forewarn_sim.virtual.checker.rows import Json, Ledger
 def step_of(vm: Conduct, record: Json) -> Step:
     """As the agent wrote it. History may know of a drain that a swap of its disk lost."""
     step = Step(record["step"], record["reason"], record["event_id"], record["message"])
-    if step in vm.journal or step.event_id not in vm.blurred & vm.ever_drained:
+    drained = (each.event_id for each in vm.journal if each.step == "drained")
+    if step in vm.journal or step.event_id not in vm.blurred.intersection(drained):
         return step
     written = (
         each for each in vm.journal if each[:3] == (step.step, "hit_undrained", step.event_id)
