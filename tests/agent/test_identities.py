@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from forewarn_agent.lifecycle import Identified, ShuttingDown
+from forewarn_agent.lifecycle import Identified, PollFailed, ShuttingDown
 from forewarn_sim.azure.imds import Route
 from tests.rigs.lifecycle import Story, event, started
 from tests.rigs.processes.waiting import eventually
@@ -30,7 +30,15 @@ def test_an_event_that_starts_under_a_new_id_is_the_same_event(kind, interruptio
     assert ({each.event_id for each in vm.history}, vm.reasons("gone")) == ({"E1"}, ["finished"])
 
 
-def test_so_is_one_that_is_first_seen_started_after_its_boot():
+def test_after_failed_polls_it_may_be_another_event_so_it_keeps_its_own_id():
+    vm = Story()
+    vm.poll(REBOOT)
+    vm.tell(PollFailed("IMDS answered 500"))
+    vm.poll(anew(REBOOT, "E2"))
+    assert [each.event.id for each in vm.picture.events] == ["E2"]
+
+
+def test_one_that_is_first_seen_started_after_its_boot_is_the_same_event():
     vm = Story()
     vm.drain_for(REBOOT)
     vm.boot(anew(REBOOT, "E2"))

@@ -32,9 +32,9 @@ DUE_HYSTERESIS_S: Final = 120.0
 
 def on_poll(context: Context, feed: Feed) -> None:
     saved = context.saved
-    context.live.feed, context.live.feed_outage = feed, None
     own = {each.key: _from_azure(each) for each in feed.events if each.names(saved.vm.name)}
     _follow_new_ids(context, own)
+    context.live.feed, context.live.feed_outage = feed, None
     unreadable = [each for each in feed.unreadable if each.may_name(saved.vm.name)]
     for tracked in context.listed:
         event = tracked.event
@@ -162,7 +162,8 @@ def _follow_new_ids(context: Context, own: dict[str, Event]) -> None:
             if each.listed and each.event.terms == event.terms and each.alias not in own
             if each.event.source == event.source
             # One that started under its own id has ended, and this is another like it.
-            if each.alias or not each.event.started
+            # So it may have, unseen, while polls failed.
+            if each.alias or not (each.event.started or context.live.feed_outage)
         ]
         if same:
             same[0].alias = key
