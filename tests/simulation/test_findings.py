@@ -315,3 +315,17 @@ def test_a_stranded_vm_that_loses_its_state_is_out_until_it_boots(scene, boots):
     assert vm.serving == boots
     assert world.agents[vm].status().phase == ("serving" if boots else "stranded")
     assert world.reasons("alert_resolved") == ["stays_out"] * boots
+
+
+def test_the_alert_for_a_stuck_recovery_lasts_until_the_vm_serves(scene):
+    world = scene(3, hooks=("drain", "recover", "ready"), drain_s=5, boot_s=20)
+    vm = world.vms[0]
+    vm.failing_hooks |= {"recover", "ready"}
+    world.reboot(vm, started_for_s=60)
+    world.run_for(18 * MINUTE)
+
+    vm.failing_hooks.remove("recover")
+    world.run_for(3 * MINUTE)
+
+    assert world.agents[vm].status().phase == "rejoining"
+    assert (world.alerts, world.reasons("alert_resolved")) == (["recovery_stuck"], [])

@@ -8,7 +8,7 @@ from forewarn_contract.reasons import Reason, Standing
 from forewarn_contract.records import AGENT, CONTROL_PLANE, Record
 from forewarn_control.core.journal import read_journal
 from forewarn_control.core.membership import is_on_time
-from forewarn_control.core.state import GroupRow, Member, Placement, TimedDrain
+from forewarn_control.core.state import RECOVERING, GroupRow, Member, Placement, TimedDrain
 from forewarn_protocol.events import AgentPolicy
 from forewarn_protocol.limits import MAX_NAME_CHARS
 from forewarn_protocol.steps import AgentReason, Step
@@ -67,7 +67,7 @@ def absorb(
         last_heard=now,
         heard_since=old.heard_since if is_on_time(old, now) else now,
         changed_at=now if changed else old.changed_at,
-        phase_since=old.phase_since if picture.phase == old.picture.phase else now,
+        phase_since=old.phase_since if _is_same_phase(old.picture, picture) else now,
         feed_failing_since=None if picture.feed_ok else (old.feed_failing_since or now),
         silent=False,
         policy=policy,
@@ -116,6 +116,11 @@ def _drained_mark(old: Member, request: SyncRequest) -> Mark | None:
     if request.picture.phase != Phase.SERVING:
         return request.mark
     return old.drained_mark if has_lost_its_drain(old, request.picture) else None
+
+
+def _is_same_phase(old: Picture, new: Picture) -> bool:
+    """A recovery is timed as a whole, or its alert would resolve with the VM still out."""
+    return old.phase == new.phase or (old.phase in RECOVERING and new.phase in RECOVERING)
 
 
 def _is_in_service(picture: Picture) -> bool:
