@@ -1,21 +1,25 @@
 """The simulated wave, beside the other strategies. docs/simulation.md gives the method."""
 
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Final
 
 from benchmarks.figures import Figure, at_most
 from forewarn_sim.virtual.comparison.results import TITLES, compare, targets_of
+from forewarn_sim.virtual.comparison.traces import TRACES
 
-# A wave takes about 20 s to simulate. `forewarn simulate --compare` plays more.
-SEEDS: Final = range(1, 4)
+WAVES: Final = ("Wave", "Wave, after_boot")
 
 
 def figures(_: Path) -> Iterator[Figure]:
-    for name in ("Wave", "Wave, after_boot"):
-        result = compare(name, SEEDS)
+    # All the comparison's seeds, since two waves in ten hold most of the minutes over budget.
+    seeds = [range(1, 1 + TRACES[name][1]) for name in WAVES]
+    with ProcessPoolExecutor(len(WAVES)) as pool:
+        results = list(pool.map(compare, WAVES, seeds))
+    for result in results:
         for target in targets_of(result):
-            measure = f"{name}: {TITLES[target.measure]}, against {target.rival}"
+            measure = f"{result.trace}: {TITLES[target.measure]}, against {target.rival}"
             yield at_most(measure, target.ratio, target.at_most, "{:.3f}")
-        measure = f"{name}: runs that overran a limit further than Last moment, hold or no hold"
+        measure = f"{result.trace}: runs that overran a limit further than Last moment"
         yield Figure(measure, "; ".join(result.overran) or "none", "none", not result.overran)

@@ -1,6 +1,7 @@
 """Faults that the simulation showed, each told as the shortest story that has it."""
 
 from dataclasses import replace
+from itertools import islice
 
 import pytest
 
@@ -329,3 +330,18 @@ def test_the_alert_for_a_stuck_recovery_lasts_until_the_vm_serves(scene):
 
     assert world.agents[vm].status().phase == "rejoining"
     assert (world.alerts, world.reasons("alert_resolved")) == (["recovery_stuck"], [])
+
+
+@pytest.mark.parametrize(("notice_s", "overtakes"), [(15 * MINUTE, True), (50 * MINUTE, False)])
+def test_a_small_event_takes_an_idle_slot_if_waiting_would_break_a_limit(
+    scene, notice_s, overtakes
+):
+    world = scene(9, "max_unavailable = 3", drain_s=5)
+    vms = iter(world.vms)
+    for size in (2, 2, 1, 1):
+        world.reboot(*islice(vms, size), notice_s=notice_s)
+        world.run_for(10)
+
+    assert world.vms[4].out == overtakes
+    world.run_for(25 * MINUTE)
+    assert (world.most_out, world.alerts) == (3, [])

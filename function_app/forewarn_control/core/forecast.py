@@ -48,16 +48,25 @@ def forecast_of(draft: Draft, budget: Budget) -> Forecast:
         return Forecast(claims, hopeless=hopeless)
     now, distant_s = draft.now, draft.rules.timings.distant_event_s
     playing = [*waiting, *_of_linked_groups(budget)]
-    course = Play(now, budget, playing, hopeless, absences, {}, distant_s).run()
+
+    def play(gives_way_at: Mapping[str, float], *, fills_gaps: bool = False) -> Course:
+        return Play(
+            now, budget, playing, hopeless, absences, gives_way_at, distant_s, fills_gaps=fills_gaps
+        ).run()
+
+    course = play({})
     gives_way: dict[str, float] = {}
     if course.breaks:
         first_break = min(course.breaks.values())
         gives_way = {key: now for key, c in draining.items() if _sits_until(draft, c) > first_break}
         times = latest_starts(budget, playing, hopeless, lasting, safe_turn_s(draft))
-        yielding = Play(now, budget, playing, hopeless, absences, times, distant_s).run()
-        if yielding.overrun < course.overrun - 1:
+        if (yielding := play(times)).overrun < course.overrun - 1:
             course = yielding
             gives_way |= times
+    # The order of the queue gives way last: a small event takes slots that a large one cannot use.
+    if course.breaks and len({len(each.vm_ids) for each in playing}) > 1:
+        filled = play(gives_way, fills_gaps=True)
+        course = filled if filled.overrun < course.overrun - 1 else course
     # A linked group warns of its own events, which it may yet find room for.
     course.breaks = {key: time for key, time in course.breaks.items() if key in claims}
     due = {key for key, time in gives_way.items() if time <= now}

@@ -13,6 +13,8 @@ from forewarn_control.core.limits import Count, Tally, broken
 
 # Slots come back on so many ticks a turn, which bounds the work for a large group.
 TICKS_PER_TURN: Final = 40
+# How many events that lack room a smaller one may overtake, which bounds it too.
+MAX_OVERTAKEN: Final = 5
 
 
 class Absence(NamedTuple):
@@ -50,7 +52,10 @@ class Play:
         absences: Iterable[Absence],
         gives_way_at: Mapping[str, float],
         distant_s: float,
+        *,
+        fills_gaps: bool = False,
     ) -> None:
+        self._may_overtake = MAX_OVERTAKEN * fills_gaps
         self._now = self._time = now
         self._limits, self._gives_way_at, self._distant_s = budget.limits, gives_way_at, distant_s
         self._shortest_turn_s = min(each.turn_s for each in claims)
@@ -122,16 +127,19 @@ class Play:
         passed: list[Claim] = []
         # One that cannot wait lacks room, so work that could wait must not take any.
         urgent_waits = False
-        # The last chance of one that has room and waits. Later ones would keep their zone busy.
+        # The last chance of one that is passed over. Much later ones must not keep it waiting.
         paced_until = math.inf
-        reached = 0
+        reached = overtaken = 0
         for claim in self._queue:
             if claim in self._waiting:
                 tally = self._down if claim in self._forced else self._out
                 count = tally.count(claim.vm_ids)
                 lacks_room = broken(claim.limits, count) is not None
                 if lacks_room and claim not in self._hopeless:
-                    break
+                    if claim.optional or overtaken == self._may_overtake:
+                        break
+                    overtaken, urgent_waits = overtaken + 1, True
+                    paced_until = min(paced_until, claim.last_chance)
                 is_held_up = self._is_held_up(claim, count, urgent_waits, paced_until)
                 takes_room = any(vm_id not in self._out for vm_id in claim.vm_ids)
                 if lacks_room or (takes_room and is_held_up) or self._prefers_to_wait(claim):
