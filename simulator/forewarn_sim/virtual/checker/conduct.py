@@ -54,8 +54,9 @@ class Conduct:
     # None: the agent is not running.
     awake_since: float | None = None
     skew_s: float = 0
-    # The furthest behind that its clock has been. After a boot, the agent guesses that it still is.
+    # How slow its disk may say that its clock is, which the agent goes by after a boot; and ever.
     was_slow_s: float = 0
+    slowest_s: float = 0
     # When its idea of the time last jumped.
     stepped_at: float = 0
     # By event: the most by which the agent can have thought it later than it was.
@@ -209,6 +210,7 @@ class Conduct:
     def clock_stepped(self, skew_s: float, now: float) -> None:
         self.skew_s, self.stepped_at = skew_s, now
         self.was_slow_s = max(self.was_slow_s, -skew_s)
+        self.slowest_s = max(self.slowest_s, -skew_s)
         self._note_fast_clock()
 
     def booted(self, now: float) -> None:
@@ -223,7 +225,7 @@ class Conduct:
         self.lost.update(step for _, step in self.unacknowledged)
         self.unacknowledged.clear()
         self.disk_is_new, self.report, self.knows_feed = True, None, False
-        self.swap_told_at = NEVER
+        self.swap_told_at, self.was_slow_s = NEVER, self.slowest_s
         self.blurred.update(self.shown_at, self.ever_drained)
         self.blurred.update(step.event_id for step in self.journal if step.event_id)
         self.out, self.recovered, self.patching, self.braced = out, False, False, False
@@ -295,7 +297,7 @@ class Conduct:
             self.answer, self.answered_at, self.unanswered_since = answer, now, None
             if not self.clock_checked:
                 self.stepped_at = now
-            self.clock_checked = True
+            self.clock_checked, self.was_slow_s = True, max(0, -self.skew_s)
 
     def maintenance_began(self, request_id: str, now: float, *, alone: bool) -> None:
         self.maintenance, self.alone, self.appeared_at[request_id] = request_id, alone, now
