@@ -103,10 +103,10 @@ def test_a_small_event_does_not_overtake_a_larger_one_that_waits_for_room():
     world = budget(2)
     a, b, c, d, _ = world.scale_set(5)
     a.drain(world.event("Reboot", a))
-    pair = world.event("Reboot", b, c)
+    pair = world.event("Reboot", b, c, due_in=3000)
     b.report(pair)
     assert c.report(pair).reason == "budget_full"
-    assert d.report(world.event("Reboot", d)).reason == "queued"
+    assert d.report(world.event("Reboot", d, due_in=3000)).reason == "queued"
 
 
 def test_an_event_that_can_never_fit_holds_up_nobody():

@@ -124,7 +124,7 @@ def test_what_ends_a_silent_vms_membership_and_frees_its_slot(presence, waited_s
 
 
 @pytest.mark.parametrize(("stopped", "spot", "left"), [(1, False, 0), (1, True, 1), (3, False, 3)])
-def test_a_deallocated_vm_outside_a_set_counts_while_a_peer_runs(stopped, spot, left):
+def test_a_deallocated_vm_outside_a_set_counts_unless_its_whole_group_is(stopped, spot, left):
     world = World(directory=ArmSays(Presence.DEALLOCATED))
     vms = [world.vm(f"db{number}", group_tag="db", spot=spot) for number in range(3)]
     for vm in vms:

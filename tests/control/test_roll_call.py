@@ -310,6 +310,17 @@ class TestWhatCountsAsServing:
         world.wait(3700)
         assert each.report(world.event("Reboot", each)).admission
 
+    def test_one_that_is_down_is_nothing_to_strangers_whom_its_peer_joins(self):
+        world = World()
+        down, _, mover = tagged(world)
+        strangers = [world.vm(f"web{number}", group_tag="front") for number in range(3)]
+        for vm in strangers:
+            vm.sync()
+        down.alive = False
+        world.wait(600)
+        mover.sync(vm=replace(mover.picture.vm, group_tag="front"))
+        assert strangers[0].report(world.event("Reboot", strangers[0])).admission
+
     def test_one_that_is_down_beside_a_peer_who_stays_holds_the_new_group_up_for_an_hour(self):
         world = World()
         down, _, mover = tagged(world)

@@ -31,7 +31,10 @@ def a_peer_has_just_been_stopped_in_the_portal(make):
     world.run_for(20)
     reboot = world.reboot(world.vms[0], notice_s=HOUR)
 
-    world.run_for(20 * MINUTE)
+    world.run_for(5 * MINUTE)
+    for vm in world.vms[::2]:
+        vm.reboot(3 * MINUTE)
+    world.run_for(15 * MINUTE)
 
     assert reboot.pending
     assert {"member_silent", "queue_too_long"} <= set(world.alerts)
@@ -278,6 +281,19 @@ def lone_vms_are_half_retagged_when_both_halves_get_a_reboot(make):
 
     assert first.event.approved_at
     assert second.event.approved_at
+    assert world.most_out == 1
+
+
+def a_former_peer_needs_the_slot_that_a_distant_event_would_take(make):
+    world = _half_retagged_lone_vms(make)
+    for vm in world.vms[:2]:
+        world.reboot(vm, notice_s=DAY)
+    world.run_for(2 * MINUTE)
+    urgent = world.reboot(world.vms[2])
+
+    world.run_for(15 * MINUTE)
+
+    assert urgent.event.approved_at
     assert world.most_out == 1
 
 

@@ -94,9 +94,10 @@ def _is_draining(draft: Draft, claim: Claim) -> bool:
 
 def _of_linked_groups(budget: Budget) -> Iterator[Claim]:
     """What waits there for VMs that count here. This group cannot bring it forward."""
+    counted = budget.members.keys() | budget.former_peers.keys()
     for draft, their_budget in budget.linked:
         for claim in _claims(draft, their_budget):
-            vm_ids = frozenset(each for each in claim.vm_ids if each in budget.members)
+            vm_ids = claim.vm_ids & counted
             if vm_ids and not (claim.optional or _is_draining(draft, claim)):
                 yield replace(claim, vm_ids=vm_ids, able_at=math.inf)
 

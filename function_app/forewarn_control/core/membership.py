@@ -22,6 +22,7 @@ UNNOTICED_SWEEPS: Final = 3
 OUTAGES_EXCUSED: Final = 3
 # How long an alert waits for ARM to say whether a silent VM was deleted.
 SWEEPS_FOR_ARM: Final = 4
+_ABSENT: Final = (Presence.DELETED, Presence.DEALLOCATED)
 
 
 def is_on_time(member: Member, now: float) -> bool:
@@ -108,21 +109,21 @@ def in_doubt(draft: Draft) -> list[Member]:
 
 def drop_absent(draft: Draft, presence: Mapping[str, Presence]) -> None:
     silence, timings = Silence(draft), draft.rules.timings
-    doubted = {each.vm_id: each for each in in_doubt(draft)}
     vms = (*draft.present_members(), *_in_linked_groups(draft))
-    calling = [each for each in vms if is_on_time(each, draft.now)]
     # With nobody heard, the fault may be ours, and there is no peer to make room for.
-    is_heard = any(draft.now - each.heard_since >= timings.stays_out_s for each in calling)
-    has_peer_up = any(each.vm_id not in doubted for each in calling)
-    for member in doubted.values():
+    is_heard = any(
+        is_on_time(each, draft.now) and draft.now - each.heard_since >= timings.stays_out_s
+        for each in vms
+    )
+    is_any_left = any(presence.get(each.vm_id) not in _ABSENT for each in vms)
+    for member in in_doubt(draft):
         found, vm = presence.get(member.vm_id), member.picture.vm
         # Outside a set, the portal's Stop is no scale-in: its peers are one short until it starts.
-        is_missed = has_peer_up and not (vm.scale_set_id or vm.spot)
+        is_missed = is_any_left and not (vm.scale_set_id or vm.spot)
         # Work such as a resize deallocates its VM, which must keep its slot meanwhile.
-        stays = found is Presence.DEALLOCATED and (
-            is_missed or is_in_hand(draft.turns, member.vm_id)
-        )
-        if found in (Presence.DELETED, Presence.DEALLOCATED) and not stays:
+        if found is Presence.DEALLOCATED and (is_missed or is_in_hand(draft.turns, member.vm_id)):
+            continue
+        if found and found in _ABSENT:
             leave(draft, member, Verdict(Reason(found), f"Azure shows {member.name} as {found}."))
         elif found is Presence.UNKNOWN and is_heard:
             limit_s = timings.drop_silent_s
@@ -130,4 +131,6 @@ def drop_absent(draft: Draft, presence: Mapping[str, Presence]) -> None:
                 message = f"{member.name} was dropped after {format_duration(limit_s)} of silence."
                 dropped = with_incident(member, AlertKind.MEMBER_DROPPED, draft.now)
                 leave(draft, dropped, Verdict(Reason.SILENT, message))
-    mark_silent(draft, silence, presence)
+    # A deallocated VM's alert waits a little, in case its whole group is being stopped.
+    looked_up = {each.vm_id for each in vms if presence.get(each.vm_id) not in (None, *_ABSENT)}
+    mark_silent(draft, silence, looked_up)

@@ -10,6 +10,7 @@ from typing import Final, NamedTuple
 from forewarn_control.core.budget import Budget
 from forewarn_control.core.claims import Claim
 from forewarn_control.core.limits import Count, Tally, broken
+from forewarn_protocol.events import EventSource
 
 # Slots come back on so many ticks a turn, which bounds the work for a large group.
 TICKS_PER_TURN: Final = 40
@@ -160,7 +161,8 @@ class Play:
             return bool(
                 urgent_waits or broken(claim.reserve, count) or self._is_behind_hopeless(claim)
             )
-        return bool(claim.limits) and paced_until + claim.turn_s < claim.last_chance
+        is_bound = bool(claim.limits) and claim.tracked.event.source != EventSource.USER
+        return is_bound and paced_until + claim.turn_s < claim.last_chance
 
     def _is_behind_hopeless(self, claim: Claim) -> bool:
         while self._aside and self._aside[0][2] not in self._waiting:

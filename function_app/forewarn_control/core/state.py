@@ -340,11 +340,14 @@ class GroupState:
     def former_peers(self, other: "GroupState") -> list[str]:
         """The VMs of a linked group that a tag has parted from this one's, perhaps not for long."""
         here = {each.vm_id: each for each in self.present_members()}
-        is_tied = any(other.name in (each.came_from, each.bound_for) for each in here.values())
+        # A VM that joins a group of strangers does not bring its old peers' troubles with it.
+        is_renamed = (
+            0 < len(here) <= 2 * sum(each.came_from == other.name for each in here.values())
+        )
         return [
             each.vm_id
             for each in other.present_members()
-            if each.vm_id not in here and (is_tied or each.came_from == self.name)
+            if each.vm_id not in here and (is_renamed or each.came_from == self.name)
         ]
 
 
