@@ -67,6 +67,8 @@ class IdleFleet:
         self.heartbeat()
         self.sweep()
         self.heartbeat()
+        # The next sweep files what the first recorded.
+        self.sweep()
 
     def count(self) -> Counts:
         """The work from now on."""
