@@ -3,6 +3,7 @@ import gc
 import os
 import runpy
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -21,6 +22,8 @@ atexit.register(shutil.rmtree, os.environ["XDG_CONFIG_HOME"], ignore_errors=True
 # Many container images set this. Each of the suite's processes would then compile Forewarn anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+# A suite that was started in the background ignores Ctrl-C, and its children would too.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # At Python's default of 700, looking for cycles is a tenth of the cost of a large test.
 gc.set_threshold(50_000)
 

@@ -56,15 +56,7 @@ def on_terminal(cli, *words, **env):
             os.close(ours)
 
 
-@pytest.fixture
-def interruptible():
-    """A suite that runs in the background ignores Ctrl-C, and its children would too."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
-
-
-def test_watch_follows_the_fleet_and_outlasts_an_outage(cli, world, monkeypatch, interruptible):
+def test_watch_follows_the_fleet_and_outlasts_an_outage(cli, world, monkeypatch):
     def down(*_):
         raise Unavailable("storage_failed", "Storage failed.")
 

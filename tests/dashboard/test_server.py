@@ -171,8 +171,6 @@ def test_the_command_prints_a_plain_address_and_stops_on_interrupt(plane):
         env={**os.environ, "FOREWARN_URL": plane.url},
         stdout=subprocess.PIPE,
         text=True,
-        # A shell starts background jobs with SIGINT ignored, and Python would inherit that.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
             url = process.stdout.readline().strip()

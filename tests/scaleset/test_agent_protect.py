@@ -52,14 +52,6 @@ class Host:
         return process.returncode, output, errors
 
 
-@pytest.fixture(autouse=True)
-def interruptible():
-    """A suite that was started in the background has SIGINT ignored, and so would its children."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 @pytest.fixture
 def make_host(tmp_path, arm):
     @contextmanager
