@@ -345,3 +345,17 @@ def test_a_small_event_takes_an_idle_slot_if_waiting_would_break_a_limit(
     assert world.vms[4].out == overtakes
     world.run_for(25 * MINUTE)
     assert (world.most_out, world.alerts) == (3, [])
+
+
+def test_a_forced_vm_waits_for_one_that_its_event_has_spared_to_recover(scene):
+    world = scene(3, drain_s=5)
+    vm, spared, _ = world.vms
+    spared.failing_hooks.add("recover")
+    reboot = world.reboot(vm, spared, notice_s=3 * MINUTE)
+    world.run_for(75)
+    assert spared.out
+
+    world.cloud.change(reboot, machines=[vm])
+    world.run_for(MINUTE)
+
+    assert reboot.pending

@@ -138,8 +138,12 @@ class Budget:
 
     def only_awaits_deadline(self, vm_id: str) -> bool:
         """Its drain was forced, and nothing else is wrong with it."""
-        events = self.out_for.get(vm_id)
-        return bool(events and self._is_up(vm_id) and all(map(self._draft.awaits_deadline, events)))
+        member, events = self.vms[vm_id], self.out_for.get(vm_id)
+        if not (events and self._is_up(vm_id) and all(map(self._draft.awaits_deadline, events))):
+            return False
+        # One that its event no longer names has no turn to wait for, and must come back first.
+        is_named = all(member.report_of(each.key) for each in events)
+        return is_named or member.picture.phase == Phase.SERVING
 
     def _count_events(self) -> None:
         for tracked in self._draft.events.values():
