@@ -12,6 +12,8 @@ from forewarn_sim.virtual.checker.shown import Shown
 
 # The promise allows this long to notice a VM that fails after the event has appeared.
 NOTICED_WITHIN_S: Final = 60
+# A VM that has been out for longer is stuck, and does not stop the other zones.
+LONGEST_TURN_S: Final = 25 * 60
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,8 +99,20 @@ def _may_leave_none(act: Act, peers: Sequence[Conduct]) -> bool:
 def broken_preferences(act: Act) -> Iterator[str]:
     """One zone at a time, and the built-in 20% beside another limit."""
     leave = act.leave
-    if act.is_exempt or act.restarts_the_sick or leave.under_pressure:
+    is_repair = not act.event.is_platform and all(vm.failing for vm in act.named)
+    if act.is_exempt or act.restarts_the_sick or is_repair or leave.under_pressure:
         return
+    preferred = leave.limits.preferred(*_size_of(act.group))
+
+    def going_for(event: Shown) -> list[Conduct]:
+        return [vm for vm in act.group if vm.name.lower() in event.vms and vm.is_member]
+
+    def is_bound(event: Shown) -> bool:
+        """An event too large ever to fit them is judged on the limits alone."""
+        going = going_for(event)
+        fits = len({vm.zone for vm in going}) == 1 and len(going) <= (preferred or len(going))
+        return fits and event.type != "Terminate"
+
     turns = [
         vm
         for vm in act.group
@@ -108,19 +122,14 @@ def broken_preferences(act: Act) -> Iterator[str]:
         if vm.condition.leave and not vm.condition.leave.under_pressure
         if vm.condition.leave.limits == leave.limits and not vm.drain_failed_at
         if vm.is_member and vm.condition.trouble != GONE
+        # One that was let go second may be the quicker to leave.
+        if vm.condition.leave.read_at < leave.read_at or is_bound(vm.own[vm.condition.turn_of])
+        if leave.read_at - vm.condition.out_since < LONGEST_TURN_S
     ]
-    names = ", ".join(vm.name for vm in turns)
-    going = [vm for vm in act.group if vm.name.lower() in act.event.vms and vm.is_member]
-    zones = {vm.zone for vm in going}
-    preferred = leave.limits.preferred(*_size_of(act.group))
-    # An event too large ever to fit them is judged on the limits alone.
-    if (
-        not turns
-        or len(zones) != 1
-        or len(going) > (preferred or len(going))
-        or act.event.type == "Terminate"
-    ):
+    if not turns or not is_bound(act.event):
         return
+    names, going = ", ".join(vm.name for vm in turns), going_for(act.event)
+    zones = {vm.zone for vm in going}
     if act.is_our_choice and zones.isdisjoint(vm.zone for vm in turns):
         yield f"another zone is taking its turn ({names})"
     if preferred is not None and preferred < len({*going, *turns}):

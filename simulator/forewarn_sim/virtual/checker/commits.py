@@ -183,12 +183,13 @@ class Commits:
 
 
 def _leave(decision: decisions.Decision, read_at: float, *, forced: bool) -> Leave:
+    has_head_start = decision.is_platform and decisions.needs_a_head_start(decision)
     return Leave(
         read_at=read_at,
         limits=decision.limits,
         forced=forced,
         may_leave_none=decision.consented or decision.limits.in_window(decision.at),
-        under_pressure=decision.under_pressure,
+        under_pressure=decision.under_pressure or has_head_start,
         costs_nothing=decision.costs_nothing,
         alone=bool(decision.turn and decision.turn["alone"]),
     )

@@ -22,7 +22,7 @@ class Leave:
     forced: bool
     # An open window, or a person's consent.
     may_leave_none: bool
-    # Whether a limit could break if every event were left to its deadline.
+    # Whether a limit could break, or its drain be cut short, if events were left to their deadline.
     under_pressure: bool
     # Its VMs are out already, for a roll or `drain`; and one of those was given `--alone`.
     costs_nothing: bool

@@ -1,7 +1,7 @@
 """What one VM was shown, and what it was seen to do."""
 
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
@@ -139,7 +139,7 @@ class Conduct:
     disk_is_new: bool = True
     # When the control plane first took a call from this disk, if it has had another.
     swap_told_at: float = 0
-    # What a swap of its disk may have lost, and the events whose steps it may then repeat.
+    # What a swap of its disk may have lost, and the events whose steps it may repeat or confuse.
     lost: Counter[Step] = field(default_factory=Counter)
     blurred: set[str] = field(default_factory=set)
 
@@ -248,6 +248,8 @@ class Conduct:
                 self.shown_at[key] = now
             if before is None and self.failing:
                 self.sick_for.add(key)
+            if before is None and event.not_before is None and not self.polled_since_boot:
+                self._blur_twins(event, own)
             began = event.not_before is None and self.polled_since_boot
             if event.type in ENDS_VM and began and before and before.not_before:
                 self.expected_ends.add(key)
@@ -258,6 +260,13 @@ class Conduct:
         self.own, self.polled_since_boot, self.knows_feed = own, True, True
         self.has_just_shut_down = False
         self._note_fast_clock()
+
+    def _blur_twins(self, started: Shown, own: Container[str]) -> None:
+        """After a boot, nothing tells a second event from the awaited one under a new id."""
+        for old in self.own.values():
+            is_alike = (old.terms, old.source) == (started.terms, started.source)
+            if is_alike and old.not_before and old.id not in own:
+                self.blurred.update((old.id, started.id))
 
     def called(self, request: SyncRequest, now: float) -> None:
         old, new = self.run_epoch, request.mark.epoch

@@ -50,6 +50,10 @@ class Decision:
         }
 
     @property
+    def agents(self) -> list[Json]:
+        return [self.vms[vm_id]["picture"]["agent"] for vm_id in self.reports]
+
+    @property
     def is_platform(self) -> bool:
         return bool(self.event["source"] == "Platform" and self.event["type"] != "Terminate")
 
@@ -86,7 +90,7 @@ def barrier(decision: Decision) -> Iterator[str]:
 def rules(decision: Decision, *, approving: bool) -> Iterator[str]:
     """The first two rules of admission, which must hold at approval too."""
     event, limits, now = decision.event, decision.limits, decision.at
-    agents = [decision.vms[vm_id]["picture"]["agent"] for vm_id in decision.reports]
+    agents = decision.agents
     reporting = {decision.name_of(vm_id).lower() for vm_id in decision.reports}
     if reporting != {name.lower() for name in event["resources"]}:
         yield "not every VM that it names had reported it"
@@ -97,7 +101,7 @@ def rules(decision: Decision, *, approving: bool) -> Iterator[str]:
     if decision.is_platform:
         if any("drain" not in agent["hooks"] and not agent["traffic"] for agent in agents):
             yield "one of its VMs has no way to drain"
-        if not approving and _needs_a_head_start(decision, agents):
+        if not approving and needs_a_head_start(decision):
             return
         mode = limits.approval(event["type"])
         if mode == "never" or (mode == "manual" and not decision.consented):
@@ -125,11 +129,11 @@ def rules(decision: Decision, *, approving: bool) -> Iterator[str]:
         yield "no window was open, and one would have opened in time"
 
 
-def _needs_a_head_start(decision: Decision, agents: Collection[Json]) -> bool:
+def needs_a_head_start(decision: Decision) -> bool:
     """Drains have outlasted the lead, so even behind a gate this one may begin that much sooner."""
     needed_s = DRAIN_MARGIN * decision.longest_drain_s
     is_near = decision.at >= (decision.event["not_before"] or 0) - needed_s - HEAD_START_MARGIN_S
-    return is_near and all(needed_s > agent["drain_lead_s"] for agent in agents)
+    return is_near and all(needed_s > agent["drain_lead_s"] for agent in decision.agents)
 
 
 def _in_force(decision: Decision, *, strict: bool) -> Iterator[str]:

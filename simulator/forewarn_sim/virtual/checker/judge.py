@@ -181,7 +181,9 @@ class Checker(Docket):
             self.broken(
                 Promise.BARRIER, sender.group, _against_approval(sender, event, named, leave), lead
             )
-            if leave and not _approved_unaided(sender, event):
+            # An approval is not taken back, so one that Azure has ignored is judged only once.
+            is_repeat = all(event_id in vm.released for vm in named)
+            if leave and not (is_repeat or _approved_unaided(sender, event)):
                 act = self._act(event, named, leave, approving=True)
                 self.broken(Promise.BUDGET, sender.group, budget.broken_limits(act), lead)
         for vm in named:
