@@ -45,6 +45,7 @@ class Cluster(ABC):
     @contextmanager
     def built(cls, size: int = 3) -> Iterator[Self]:
         """With its hosts switched off."""
+        cls.download()
         with ExitStack() as stack:
             stack.enter_context(loopback_only())
             # Not a test's own folder, which only root can enter.
@@ -67,6 +68,10 @@ class Cluster(ABC):
                 host.start()
             cluster.form()
             yield cluster
+
+    @classmethod  # noqa: B027
+    def download(cls) -> None:
+        """Fetches what the system packages lack, which `install` has no network for."""
 
     @abstractmethod
     def install(self) -> None:

@@ -14,6 +14,7 @@ from release import tools
 VERSION: Final = "2.19.1"
 PORT: Final = 9200
 SLOW_CALL_S: Final = 30
+_PACKAGE: Final = tools.TOOLS / f"opensearch-{VERSION}"
 _INDEX: Final = {
     "number_of_shards": 3,
     "number_of_replicas": 1,
@@ -38,9 +39,12 @@ class OpenSearch(Cluster):
     driver = "opensearch"
     every_s = 0.25
 
+    @classmethod
+    def download(cls) -> None:
+        tools.once(_PACKAGE, _fetch)
+
     def install(self) -> None:
-        package = tools.once(tools.TOOLS / f"opensearch-{VERSION}", _fetch)
-        source = next(package.glob("**/lib/opensearch-core-*.jar")).parents[1]
+        source = next(_PACKAGE.glob("**/lib/opensearch-core-*.jar")).parents[1]
         # A copy that its user can read, with no module but the one that serves HTTP.
         home = self.directory / "opensearch"
         for part in ("lib", "modules/transport-netty4"):
