@@ -27,7 +27,7 @@ def quorum_problem(unasked: Iterable[str], members: int, min_available: int | No
     floor = f"min_available is {min_available}" if min_available else "there is no min_available"
     return (
         f"{driver} needs {needed} of its {members} members, and {floor}. "
-        "An agent there is too old to ask the cluster."
+        "An agent in the group is too old to ask the cluster."
     )
 
 

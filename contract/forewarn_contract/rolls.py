@@ -198,6 +198,8 @@ class RollPlan:
     turn_is_known: bool
     expected_s: float
     warnings: tuple[str, ...]
+    # The group's VMs have no zones, so each turn's `zone` holds a fault domain.
+    by_fault_domain: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,7 +27,8 @@ def test_a_retry_waits_for_a_peer_that_has_died_since_and_says_so():
     roll.resume()
     roll.step(60)
     assert (roll.ran, roll.out) == (["web_0"], ["web_0"])
-    assert roll.turn(roll.vms[0]).note == "Fewer than 2 would stay available; unavailable: web_1."
+    note = roll.turn(roll.vms[0]).note
+    assert note == "At least 2 VMs must stay available, and web_1 is already out."
     roll.vms[1].alive = True
     assert roll.finish().done == 3
 

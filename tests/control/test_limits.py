@@ -77,7 +77,9 @@ class TestZones:
         world, vms = zonal("", "1231231231", fact)
         events = reboots(world, vms[:4], 9 * HOUR)
         assert admitted(world) == ["web_0", "web_3"]
-        assert vms[1].decision(events[1]).reason == "other_zone"
+        decision = vms[1].decision(events[1])
+        assert decision.reason == "other_zone"
+        assert decision.message.startswith(f"One {fact.replace('_', ' ')} goes at a time, and")
 
     def test_go_together_where_a_limit_would_break_otherwise(self):
         world, vms = zonal("", "1234512345")

@@ -244,7 +244,10 @@ class TestApprovingForAHungVm:
         world, hung, near, _ = self.ordered()
         hung.sync()
         world.now += 1
-        assert "A neighbour approves" in approve_for_vm(world.plane, "web_0", None, "lead").message
+        assert (
+            "Another VM of the same set approves"
+            in approve_for_vm(world.plane, "web_0", None, "lead").message
+        )
         assert near.sync().relays
 
     def test_releases_no_other_vm_that_is_serving_and_says_what_it_did(self):
@@ -257,7 +260,9 @@ class TestApprovingForAHungVm:
         assert near.report(shared).approval is None
         assert [record.event_type for record in world.history(step="approved")] == ["Reboot"]
         assert "Forced the Reboot E0002-EVENT." in message
-        assert "Left alone, since other VMs have not drained: the Redeploy E0001-EVENT" in message
+        assert (
+            "Did not approve the Redeploy E0001-EVENT, whose other VMs have not drained." in message
+        )
 
     def test_releases_a_shared_event_that_waits_only_for_it(self):
         world = World("[defaults]\nmax_unavailable = 2")
@@ -280,7 +285,7 @@ class TestApprovingForAHungVm:
     def test_is_refused_for_a_vm_with_no_neighbour(self):
         world = World()
         world.vm("db").sync()
-        with pytest.raises(Clash, match="only it can approve"):
+        with pytest.raises(Clash, match="only its own agent can approve"):
             approve_for_vm(world.plane, "db", None, "oncall")
 
 
@@ -319,5 +324,5 @@ def test_explain_names_every_hold_rule_and_vm_in_the_way():
     blockers = explain_event(world.plane, event.id).blockers
     assert [each.reason for each in blockers] == ["held", "budget_full", "budget_full"]
     assert blockers[2].message == (
-        "web_0 is unavailable (drained), and holds a slot for the Reboot E0001-EVENT of web_0."
+        "web_0 is out (drained), and has a slot for the Reboot E0001-EVENT of web_0."
     )

@@ -102,14 +102,14 @@ def test_a_command_may_reimage_or_deallocate_its_vm_which_keeps_its_slot(monkeyp
 def test_when_the_command_line_dies_it_pauses_and_alerts_and_another_can_resume():
     roll = rolling()
     job = first_job(roll)
-    with pytest.raises(Clash, match="Another command line"):
+    with pytest.raises(Clash, match="Another `forewarn roll` process"):
         roll.resume("runner-2")
     roll.step(30)
     assert (roll.view.state, list(roll.world.alerts())) == ("paused", ["roll_unattended"])
     with pytest.raises(Clash, match="give it again"):
         roll.resume()
     roll.resume("runner-2")
-    with pytest.raises(Clash, match="no longer this command line's"):
+    with pytest.raises(Clash, match="This process no longer runs the roll"):
         roll.work(result(job))
     assert roll.work(runner="runner-2") == [replace(job, attempt=2)]
     assert roll.world.alerts() == {}
@@ -165,7 +165,7 @@ def test_a_turn_waits_for_maintenance_that_was_begun_on_its_vm():
     assert vm.drain(roll.world.maintenance(vm)).approval
     roll.drain(vm)
     roll.step(6)
-    assert "its own maintenance" in roll.drain(vm).turn.note
+    assert "your own work to finish" in roll.drain(vm).turn.note
 
 
 def test_an_idle_heartbeat_reads_two_rows_beside_a_parked_vm():

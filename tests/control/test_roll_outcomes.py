@@ -90,7 +90,7 @@ def test_a_failed_drain_is_an_attempt_that_never_began():
     roll.start()
     roll.finish()
     [attempt] = evidence(roll)["web_0"].attempts
-    assert (attempt.started_at, attempt.problem) == (None, "Its drain failed three times.")
+    assert (attempt.started_at, attempt.problem) == (None, "The drain failed three times.")
 
 
 @pytest.mark.parametrize(("joins", "outcome"), [(True, "done"), (False, "skipped")])
@@ -155,7 +155,7 @@ def test_with_no_ready_hook_each_vm_soaks_before_the_next_drains(facts, soaks):
     for vm in roll.vms:
         vm.configure(**facts)
     [plan] = roll.start(soak_s=60)
-    assert any("each soaks for 1m" in each for each in plan.warnings) == (soaks == 3)
+    assert any("each VM soaks for 1m" in each for each in plan.warnings) == (soaks == 3)
     while not roll.view.ended_at:
         roll.step()
         soaking = {each.vm for each in roll.view.turns if each.state == "soaking"}
@@ -181,7 +181,7 @@ def test_no_zone_begins_while_another_soaks():
 def test_despite_hold_waits_for_a_strict_hold_and_says_so():
     roll = rolling()
     place_hold(roll.world.plane, "*", 7200, "Sale", "bob", strict=True)
-    assert "does not pass" in roll.start(despite_hold=True)[0].warnings[-1]
+    assert "even with --despite-hold" in roll.start(despite_hold=True)[0].warnings[-1]
     roll.step(20)
     assert roll.out == []
 
@@ -333,7 +333,7 @@ def awaiting_reboot():
 
 def test_a_vm_whose_reboot_is_not_released_says_why_and_can_be_returned():
     roll, vm = awaiting_reboot()
-    assert roll.turn(vm).note.startswith("Its reboot waits. Held by bob")
+    assert roll.turn(vm).note.startswith("The reboot is waiting. Held by bob")
     roll.undrain(vm)
     roll.step(3)
     assert (roll.out, outcomes(roll).split()[0]) == ([], "failed")
@@ -381,7 +381,10 @@ def test_force_ends_other_peoples_drains_on_the_record():
     roll.undrain(vm, force=True)
     roll.until(lambda: not roll.out)
     [record] = roll.world.history(step="operator_undrain")
-    assert record.message == "ada returned web_0 to service. That ends the drain of bob (fsck)."
+    assert (
+        record.message
+        == "ada returned web_0 to service. That ends the drain requested by bob (fsck)."
+    )
 
 
 @pytest.mark.parametrize("withdrawn", [False, True])

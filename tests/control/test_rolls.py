@@ -40,6 +40,15 @@ def test_it_goes_zone_by_zone_as_planned_and_leaves_a_slot_free():
     assert (plan.at_once, roll.most_out, plan.expected_s) == (3, 3, (1 + 1 + 2 + 2) * 600)
 
 
+@pytest.mark.parametrize(("zone", "by_fault_domain"), [("", True), ("2", False)])
+def test_the_plan_says_whether_it_goes_by_fault_domain(zone, by_fault_domain):
+    roll = rolling(0)
+    roll.world.scale_set(3, zone=zone, fault_domain="0")
+    [plan] = plan_rolls(roll.world.plane, roll.request(runner="runner-1"))
+    assert {each.zone for each in plan.turns} == {zone or "0"}
+    assert plan.by_fault_domain is by_fault_domain
+
+
 def test_the_first_vm_goes_alone_and_soaks():
     roll = rolling(10)
     roll.start(soak_s=120)
@@ -262,7 +271,10 @@ def test_the_plan_warns_of_a_blind_soak_and_a_long_turn_until_it_knows_better():
     roll = rolling(3)
     roll.vms[0].configure(hooks=("drain", "recover"))
     blind, soaks, long = plan_rolls(roll.world.plane, roll.request())[0].warnings
-    assert ("judge the soak on web_0" in blind, "outlasts Azure's notice" in long) == (True, True)
+    assert ("checks nothing on web_0" in blind, "two VMs may be out at once" in long) == (
+        True,
+        True,
+    )
     roll.start()
     roll.finish()
     [plan] = plan_rolls(roll.world.plane, roll.request())

@@ -23,7 +23,7 @@ def test_an_alert_that_grows_pages_again_under_a_new_key_and_both_resolve(receiv
         vm.alive = False
     world.wait(1000)
     first, second = receiver.bodies
-    assert "It has grown, to 40." in second["lines"][0]
+    assert "This alert now covers 40 in all." in second["lines"][0]
     assert first["id"] != second["id"]
     for vm in vms:
         vm.alive = True

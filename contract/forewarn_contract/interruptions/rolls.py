@@ -30,7 +30,7 @@ STEPS: Final = (*_STATE_AFTER, *_OF_A_TURN, Step.OPERATOR_DRAIN, Step.OPERATOR_U
 DETAIL_STEPS: Final = (Step.TASK_DONE, Step.REBOOTED, Step.NOTED, Step.PACKAGES_CHANGED)
 
 _STARTED: Final = re.compile(r" began to roll (the task \S+|a command) over [^:]*: (.*)", re.DOTALL)
-_NO_TURN_YET: Final = "The roll did not reach it."
+_NO_TURN_YET: Final = "The roll did not reach this VM."
 
 
 class AttemptOutcome(StrEnum):
@@ -164,7 +164,9 @@ def line_of(story: RollStory) -> RollLine:
         group=first.group,
         actor=first.actor if is_whole else "",
         reason=change_of(first),
-        message=first.message if is_whole else "It began over a week before, so this is its end.",
+        message=first.message
+        if is_whole
+        else "The roll began over a week before this period, so only its end is shown.",
         outcome=story.state,
         until=story.until,
         done=ending(VmOutcome.DONE),

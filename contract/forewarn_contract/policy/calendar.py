@@ -27,7 +27,9 @@ def _days_in(span: str) -> list[str]:
     """One day, or a range, which may run over the end of the week."""
     first, *last = map(_day_number, re.split(r"[-\N{EN DASH}]", span, maxsplit=1))
     if last == [first]:
-        raise ValueError(f"{span.strip()!r} could be one day or all seven; name the one, or none")
+        raise ValueError(
+            f"{span.strip()!r} could be one day or all seven; name one day, or leave out `days`"
+        )
     length = (last[0] - first) % len(DAYS) + 1 if last else 1
     return list((SHORT_DAYS * 2)[first : first + length])
 

@@ -219,7 +219,7 @@ class AlertRoute(Matching):
         if self.notices and self.format == "pagerduty":
             raise ValueError("notices would page for routine events; use slack, teams or json")
         if not self.notices and not any(self.takes(k, EVERY_GROUP, gravest(k)) for k in AlertKind):
-            raise ValueError("kinds and min_severity leave it nothing to send")
+            raise ValueError("kinds and min_severity leave this route nothing to send")
         return self
 
     def takes(self, kind: str, group: str, severity: str) -> bool:

@@ -33,7 +33,7 @@ _STRIKES_UNDRAINED: Final = "Azure starts the event when it is due, even if {vm}
 _USES_BUDGET: Final = (
     "{vm} keeps using the budget, so other VMs' events may get no turn before they are due."
 )
-_HALTED: Final = "The roll does no more VMs, and no other roll can start in the group."
+_HALTED: Final = "The roll starts no more turns, and no other roll can start in the group."
 _EXPLAIN: Final = Template("See what keeps the event back.", "forewarn explain {event}")
 _READ_HISTORY: Final = Template(
     "To see what happened, read the history of {vm}.",
@@ -55,7 +55,7 @@ _FOR_KIND: Final[Mapping[str, _Entry]] = {
     AlertKind.DRAIN_SLOW: _entry(
         _STRIKES_UNDRAINED,
         Template(
-            "See when the drain began. Then find what its hook waits for on {vm}, and end that.",
+            "See when the drain began. Then find what the hook is waiting for on {vm}, and fix it.",
             "forewarn explain {event}",
         ),
         FORCE,
@@ -99,10 +99,11 @@ _FOR_KIND: Final[Mapping[str, _Entry]] = {
         "Azure's event cuts the work on {vm} short when it is due.", _EXPLAIN
     ),
     AlertKind.NEEDS_PERSON: _entry(
-        "The event waits until it is due. Its VMs still drain first, but take no turns.", CONSENT
+        "The event waits until it is due. Its VMs drain at their last moment, with no slot.",
+        CONSENT,
     ),
     AlertKind.LEAD_TOO_SHORT: _entry(
-        "The drain on {vm} may start too late to finish before the event does.", SEE_GROUP
+        "The drain on {vm} may start too late to finish before Azure starts the event.", SEE_GROUP
     ),
     AlertKind.HOLD_GAVE_WAY: _entry(
         "The event goes ahead within the limits, and this alert clears when it is over.",
@@ -127,13 +128,13 @@ _FOR_KIND: Final[Mapping[str, _Entry]] = {
     AlertKind.APPROVED_NOT_STARTED: _entry(
         "Azure starts the event when it is due at the latest. Until then {vm} stays drained.",
         Template(
-            "Look for approval_sent in the event's story. If it is there, only Azure can act.",
+            "Look for approval_sent in the event's history. If it is there, only Azure can act.",
             "forewarn explain {event}",
         ),
         CHECK_AGENT._replace(advice="If no approval was sent, check the agent on {vm}."),
     ),
     AlertKind.CLOCK_WRONG: _entry(
-        "Deadlines still follow the true time, but the logs on {vm} do not.",
+        "Drains still start on time, but the logs on {vm} show the wrong time.",
         Template("Mend the time service on {vm}, and check the agent.", "forewarn-agent check"),
     ),
     AlertKind.UNKNOWN_EVENT: _entry(
@@ -157,8 +158,8 @@ _FOR_KIND: Final[Mapping[str, _Entry]] = {
         Template("Lift the protection with your own rights in Azure.", "forewarn unprotect {vm}"),
     ),
     AlertKind.DELIVERY_FAILING: _entry(
-        "Nobody is told of alerts through this route. They are retried for about a day.",
-        Template("Mend the route's setting, and try every route.", "forewarn alerts test"),
+        "Nobody is told of alerts through this route. Each page is retried for about a day.",
+        Template("Mend the route's app setting, and then test the routes.", "forewarn alerts test"),
     ),
     AlertKind.STORAGE_FAILING: _entry(
         "VMs drain only at their last moments, with no slots, so a limit can break.",
@@ -192,10 +193,11 @@ _AFTERWARDS: Final[Mapping[str, Template]] = {
         advice="The service on {vm} may have lost work. Its history shows how far the drain got."
     ),
     AlertKind.MEMBER_DROPPED: _READ_HISTORY._replace(
-        advice="{vm} rejoins if its agent starts again. Its history shows when it was last heard."
+        advice="{vm} rejoins if its agent starts again. Its history shows when it last called."
     ),
     AlertKind.UNREADABLE_ROW: Template(
-        "VMs report afresh by themselves. See that every group is as you expect.", "forewarn status"
+        "The agents report their state again by themselves. Check that each group looks right.",
+        "forewarn status",
     ),
 }
 

@@ -46,7 +46,7 @@ CONSENT: Final = Template(
     "forewarn approve {event}",
 )
 TRY_AGAIN: Final = Template(
-    "Once the cause is mended, have the event try again now.", "forewarn approve {event}"
+    "Once the cause is mended, tell the event to try again.", "forewarn approve {event}"
 )
 MEND_DRAIN: Final = Template(
     "Read the hook's output, and mend what it names. The drain is retried by itself.",
@@ -82,9 +82,7 @@ FOR_SITUATION: Final[Mapping[str, tuple[Template, ...]]] = {
         ),
     ),
     Situation.IN_MAINTENANCE: (
-        Template(
-            "If the work on {vm} is over, end its maintenance.", "forewarn-agent maintenance end"
-        ),
+        Template("If the work on {vm} is over, tell the agent.", "forewarn-agent maintenance end"),
     ),
     Situation.IN_ROLL: (
         Template(

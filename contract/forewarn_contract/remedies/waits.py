@@ -22,7 +22,7 @@ from forewarn_protocol.sync import Phase
 _FOR_REASON: Final[Mapping[str, Template]] = {
     Reason.NEEDS_CONSENT: CONSENT,
     Reason.LAST_SERVING: CONSENT._replace(
-        advice="Bring another VM back, or agree to the event though no member will serve."
+        advice="Bring another VM back, or agree to the event although no VM will be serving."
     ),
     Reason.CANNOT_SPARE: Template(
         "Mend what the service says is wrong. The event then goes on by itself."
@@ -34,9 +34,10 @@ _FOR_REASON: Final[Mapping[str, Template]] = {
         "forewarn release {group}",
     ),
     Reason.NEVER_FITS: Template("Move work off the event's VMs before the event is due."),
-    Reason.ZONES_FULL: Template("Bring back the VMs that are out in other zones."),
+    Reason.ZONES_FULL: Template("Bring back the VMs that are out in other zones or fault domains."),
     Reason.OTHER_ZONE: Template(
-        "Wait. The event goes once the other zone is back, or sooner if time runs short."
+        "Wait. The event goes once the VMs of the other zone or fault domain are back, or "
+        "sooner if time runs short."
     ),
     Reason.PACED: Template(
         "Wait. The event goes sooner if time runs short. To go faster, set max_unavailable."
@@ -46,8 +47,8 @@ _FOR_REASON: Final[Mapping[str, Template]] = {
         "If it has no peers, run `forewarn-agent maintenance begin --alone`."
     ),
     Reason.AWAITING_HEARTBEATS: Template(
-        "The VM's peers must call first. If this outlasts a heartbeat, "
-        "run `forewarn-agent status` on the peers that are named."
+        "The other VMs must answer the roll call first. If that takes longer than a heartbeat, "
+        "run `forewarn-agent status` on the VMs that are named."
     ),
     Reason.NOTHING_TO_DRAIN: Template(
         "Give the event's VMs `drain` and `recover` hooks, or [traffic]. "
@@ -60,7 +61,9 @@ _FOR_REASON: Final[Mapping[str, Template]] = {
 }
 _FOR_CAUSE: Final[Mapping[str, tuple[Template, ...]]] = {
     Cause.SILENT: FOR_SITUATION[Situation.SILENT],
-    Cause.LATE: (CHECK_AGENT._replace(advice="{vm} has missed a call. If that lasts, check it."),),
+    Cause.LATE: (
+        CHECK_AGENT._replace(advice="{vm} has missed a call. If it stays quiet, check its agent."),
+    ),
     Cause.UNHEALTHY: FOR_SITUATION[Situation.UNWELL],
     Cause.NOT_READY: FOR_SITUATION[Situation.UNWELL],
     Cause.SHUTTING_DOWN: (Template("{vm} counts as out until it boots or leaves its group."),),

@@ -25,7 +25,10 @@ class LoopbackOnly:
         if refusal is None:
             await self._app(scope, receive, send)
         else:
-            message = f"This server answers only on loopback, and the {refusal} header is foreign."
+            message = (
+                f"This server answers only on loopback, but the {refusal} header names another "
+                "site."
+            )
             response = problem(Forbidden.status, f"foreign_{refusal.lower()}", message)
             await response(scope, receive, send)
 

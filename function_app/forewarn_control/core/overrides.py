@@ -18,7 +18,10 @@ from forewarn_protocol.sync import Drain
 
 def _why_not_approvable(draft: Draft, tracked: TrackedEvent, *, force: bool) -> str | None:
     if force and tracked.event.is_maintenance:
-        return "Own maintenance is never forced; it ends with `forewarn-agent maintenance end`."
+        return (
+            "--force does not apply to your own work. To end the work, run `forewarn-agent "
+            "maintenance end`."
+        )
     verdict = needs_no_slot(draft, tracked)
     if verdict is None or (force and _is_pending_ride_out(draft, tracked)):
         return None
@@ -49,7 +52,7 @@ def approve(draft: Draft, event_key: str, actor: str, *, force: bool, reason: st
         _refuse_if_none_would_send([each.member for each in draft.reporters_of(tracked).values()])
         _force(draft, tracked, actor, reason)
     elif not tracked.consent_by or tracked.retry_at is not None:
-        message = with_reason(f"{actor} agreed to bring it forward", reason)
+        message = with_reason(f"{actor} agreed to bring the event forward", reason)
         verdict = Verdict(Reason.BY_OPERATOR, message)
         draft.record_for_each_vm(tracked, Step.CONSENTED, verdict, actor)
         draft.update(replace(tracked, consent_by=actor, retry_at=None))
@@ -62,7 +65,7 @@ def _is_forced(tracked: TrackedEvent) -> bool:
 def _force(draft: Draft, tracked: TrackedEvent, actor: str, reason: str) -> None:
     if _is_forced(tracked):
         return
-    message = with_reason(f"{actor} forced it, drained or not", reason)
+    message = with_reason(f"{actor} forced the approval, without waiting for a drain", reason)
     guard.force(draft, tracked, Verdict(Reason.FORCED_BY_OPERATOR, message), actor)
 
 
@@ -102,7 +105,10 @@ def approve_for_vm(draft: Draft, vm_id: str, actor: str, asked_at: float, reason
     if not neighbours_of(draft, vm):
         if known:
             return
-        message = f"No other agent shares a feed with {vm.name}, so only it can approve its events."
+        message = (
+            f"No other agent shares a feed with {vm.name}, so only its own agent can approve its "
+            "events."
+        )
         raise Clash("no_neighbour", message)
     if vm_id in draft.relays and draft.relays[vm_id].at >= asked_at:
         return
@@ -116,7 +122,10 @@ def approve_for_vm(draft: Draft, vm_id: str, actor: str, asked_at: float, reason
         + draft.rules.timings.relay_s
         + max(each.policy.heartbeat_s for each in neighbours_of(draft, vm)),
     )
-    deed = f"{actor} asked a neighbour to approve for {vm.name}, drained or not"
+    deed = (
+        f"{actor} asked another VM of the same set to approve for {vm.name}, without waiting for a "
+        "drain"
+    )
     draft.record(
         (RelayOrder, vm_id),
         Step.CONSENTED,

@@ -147,7 +147,7 @@ def approve(
 def approve_vm(
     plane: Plane, caller: Reader, team: Acting, body: Annotated[VmRequest, json_body(VmRequest)]
 ) -> Done:
-    """Always forced: a neighbour approves for a hung VM."""
+    """Have another VM of the same set approve for a hung VM, without waiting for a drain."""
     return approve_for_vm(plane, body.vm, body.group, caller.name, body.reason, team)
 
 

@@ -62,7 +62,7 @@ def report_damage(plane: ControlPlane, fleet: Fleet, found: Sequence[Row]) -> Da
 
 
 def _facts(fleet: Fleet, clears_at: float) -> Facts:
-    cause = "A stored row is damaged, or was written by a newer release."
+    cause = "A stored row is damaged, or was written by a newer version of Forewarn."
     if POLICY_KEY in fleet.unreadable:
         return Facts(cause=cause)
     if fleet.unreadable:
@@ -77,7 +77,7 @@ def _sentences(fleet: Fleet, rows: Sequence[str]) -> Iterator[str]:
     if holds := [held_by(key) for key in fleet.unreadable if key != POLICY_KEY]:
         yield (
             f"The hold on {listed(holds)} cannot be read, so every group is held. "
-            "Release it, or place it again."
+            "Lift that hold with `forewarn release`, or place it again."
         )
     if rows:
         yield f"Stored rows could not be read, and were set aside: {listed(rows)}."

@@ -114,7 +114,7 @@ def _store(
         fleet = load_fleet(plane.store)
         counted = {key for key, hold in fleet.holds.items() if counts_too(hold)}
         if len(counted | holds.keys()) > max(MAX_HOLDS, len(counted)):
-            message = f"No more than {MAX_HOLDS} holds may be on at once. Release some."
+            message = f"No more than {MAX_HOLDS} holds may be on at once. Lift some."
             raise Clash("too_many_holds", f"{message} An Operator's glob counts as one.")
         for key, hold in holds.items():
             data = HOLD.encode(hold)
@@ -157,19 +157,21 @@ def release_holds(
         _refuse_if_not_theirs(plane, team, wanted, holds.values())
     if not chosen:
         wider = [hold.match for hold in holds.values() if matches(hold.match, wanted)]
-        hint = f" It is covered by the hold on {listed(wider)}; release that." if wider else ""
+        hint = f" It is covered by the hold on {listed(wider)}; lift that hold." if wider else ""
         raise NotFound("no_such_hold", f"There is no hold on {wanted}.{hint}")
 
     def attempt() -> None:
         fleet = load_fleet(plane.store)
         for key, hold in fleet.holds.items():
             if hold == chosen.get(key):
-                message = with_reason(f"{actor} released {hold.match}", reason)
+                message = with_reason(f"{actor} lifted the hold on {hold.match}", reason)
                 _lift(plane, fleet, key, Verdict(Reason.BY_OPERATOR, message), actor)
 
     retrying(attempt)
     for hold in chosen.values():
-        _tell_held_events(plane, hold, with_reason(f"{actor} released {hold.match}", reason), actor)
+        _tell_held_events(
+            plane, hold, with_reason(f"{actor} lifted the hold on {hold.match}", reason), actor
+        )
     return list(chosen.values())
 
 

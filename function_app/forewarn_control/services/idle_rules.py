@@ -51,7 +51,7 @@ def _hidden(
     if culprit is None:
         message = "earlier rules take all the groups that it matches now."
     else:
-        remedy = "Merge the two." if culprit == pattern else "Move it above that rule."
+        remedy = "Merge the two rules." if culprit == pattern else "Move it above that rule."
         message = (
             f'[[groups]] {earlier[culprit]}, match = "{culprit}", hides it, '
             f"since the first match wins. {remedy}"

@@ -58,7 +58,7 @@ def carry(plane: ControlPlane, stored: Stored[Member], to: str) -> None:
     member, etag = stored.value, stored.etag
     vm_id, old = member.vm_id, partition_of(member.group)
     if not member.is_in_transit:
-        message = f"{member.name} has moved to the group {to}."
+        message = f"{member.name} has changed group, to {to}."
         record = leaving_record(member, Reason.MOVED, message, plane.clock())
         member = replace(member, bound_for=to, is_in_transit=True)
         etag = plane.commit(old, [MEMBER.put(vm_id, member, etag)], [record])[MEMBER.key(vm_id)]

@@ -63,7 +63,9 @@ def approve_event(
     tracked = states[0].events[key]
     what = f"the {tracked.event.type} of {listed(tracked.event.resources)}"
     if force:
-        outcome = f"Approved {what}. An agent that it names tells Azure at its next call."
+        outcome = (
+            f"Approved {what}. An agent on one of the event's VMs tells Azure after its next call."
+        )
     else:
         outcome = f"Consent is recorded for {what}. {tracked.message}"
     return Done(group=states[0].name, event_id=key, message=outcome)
@@ -101,11 +103,14 @@ def approve_for_vm(
     state = amend_as(team, plane, member.group, amendment, objection)
     if member.vm_id in state.relays:
         message = (
-            f"A neighbour approves for {member.name} at its next heartbeat, "
-            "if its own feed shows the event."
+            f"Another VM of the same set approves for {member.name} at its next heartbeat, "
+            "if that VM's feed shows the event."
         )
     else:
-        message = f"Approved. With no neighbour, only {member.name}'s own agent can tell Azure."
+        message = (
+            f"Approved. No other VM of the same set can tell Azure, so {member.name}'s own agent "
+            "must."
+        )
     return Done(group=member.group, message=" ".join([message, *_fate_of_events(state, member)]))
 
 
@@ -125,7 +130,7 @@ def _fate_of_events(state: GroupState, vm: Member) -> Iterator[str]:
     if forced:
         yield f"Forced {listed(forced)}."
     if left:
-        yield f"Left alone, since other VMs have not drained: {listed(left)}."
+        yield f"Did not approve {listed(left)}, whose other VMs have not drained."
 
 
 def forget_vm(

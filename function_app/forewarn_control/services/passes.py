@@ -36,7 +36,9 @@ def try_pass(
     with suppress(Conflict):
         return _run(plane, _claim(plane, group, group_row, reserved_until=0), None)
     if plane.clock() - began_at > plane.timings.pass_claim_s:
-        note_failure(plane, group, "Storage was too slow for a pass to finish.")
+        note_failure(
+            plane, group, "Storage was too slow for the control plane to save its decisions."
+        )
     return None
 
 

@@ -42,7 +42,9 @@ def _checked(text: str) -> Policy:
 def _refuse_likely_mistakes(plane: ControlPlane, policy: Policy) -> None:
     """Only here, and never on loading: groups come and go under a stored policy."""
     if refused := [rule for rule in idle_rules(policy, load_groups(plane.store)) if rule.refused]:
-        advice = "Nothing was applied. Mend the file, or add --allow-unmatched if it is as meant."
+        advice = (
+            "Nothing was applied. Mend the file, or add --allow-unmatched if the file is right."
+        )
         raise BadInput("unmatched_rule", "\n".join([*map(str, refused[:PROBLEMS_SHOWN]), advice]))
 
 

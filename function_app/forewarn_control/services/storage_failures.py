@@ -47,7 +47,7 @@ def storage_alerts(plane: ControlPlane) -> Iterator[AlertView]:
     serious = [run for run in runs if run and run.is_serious(plane.clock())]
     if not serious:
         return
-    whose = listed({group for run in serious for group in run.groups}) or "agents"
+    whose = listed({group for run in serious for group in run.groups}) or "some VMs"
     alert = Alert(
         kind=AlertKind.STORAGE_FAILING,
         opened_at=min(run.since for run in serious),

@@ -80,7 +80,7 @@ def against_touching(draft: Draft, vm_id: str) -> str:
     for ticket in _operators_tickets(draft, vm_id):
         if ticket.is_active or ticket.state in UNDER_WAY:
             work = "drain" if ticket.source == EventSource.DRAIN else "roll"
-            return f"An Operator's {work} has {ticket.vm_name}."
+            return f"{ticket.vm_name} is part of an Operator's {work}."
     return ""
 
 

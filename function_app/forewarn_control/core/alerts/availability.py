@@ -70,7 +70,9 @@ def recount(draft: Draft, budget: Budget) -> tuple[LastCount, tuple[Record, ...]
             is_all_overdue=last.is_all_overdue,
         )
     if lost_touch and not missing:
-        message = "No member was heard, though none restarted, so availability is unknown."
+        message = (
+            "No VM's calls got through, though no agent restarted, so availability is unknown."
+        )
         # Just ahead of the first of those counts, which dates from the same missed call.
         gap = replace(record, time=lost_touch.since - 0.001, message=message, availability=None)
         return taken, (replace(gap, reason=Counted.CUT_OFF), replace(record, reason=Counted.HEARD))

@@ -6,7 +6,6 @@ from itertools import accumulate
 from forewarn_contract.alerts import AlertKind, AlertSeverity
 from forewarn_contract.attention import has_drain_failed
 from forewarn_contract.reasons import Cause, Reason
-from forewarn_contract.wording import counted
 from forewarn_control.core.alerts.breaches import breach_by
 from forewarn_control.core.alerts.members import incident_clears_at, is_told
 from forewarn_control.core.alerts.trouble import Trouble, Why
@@ -40,8 +39,10 @@ def _failed(draft: Draft, member: Member, report: EventReport) -> Trouble | None
     margin_s = member.picture.agent.drain_lead_s + draft.rules.timings.settling_s
     is_late = report.event.started or draft.now >= report.event.last_moment(margin_s)
     if has_drain_failed(report.drain, report.failures) and (report.failures > 1 or is_late):
-        times = counted(max(1, report.failures), "time")
-        why = Why(f"The drain on {member.name} has failed {times}.", output=member.failed_drain)
+        cause = f"{member.name} has tried {report.failures} times."
+        if report.failures <= 1:
+            cause = f"{member.name} has tried once, and may have no time for another try."
+        why = Why(cause, output=member.failed_drain)
         return Trouble(AlertKind.DRAIN_FAILED, [member.name], why, report.event)
     return None
 
@@ -64,7 +65,7 @@ def _slow(draft: Draft, member: Member, report: EventReport) -> Trouble | None:
         allowed_s = min(allowed_s, max(wait_s + settling_s, usual_s))
     if draft.now - member.phase_since <= allowed_s:
         return None
-    why = Why(f"The drain on {member.name} has run for over {format_duration(allowed_s)}.")
+    why = Why(f"{member.name} began to drain more than {format_duration(allowed_s)} ago.")
     return Trouble(AlertKind.DRAIN_SLOW, [member.name], why, event, is_due_soon(draft, event))
 
 

@@ -56,8 +56,11 @@ def _is_lasting(draft: Draft, tracked: TrackedEvent, no: No) -> bool:
 
 
 def _why_no(no: No) -> Why:
-    when = "before its drain" if no.when == Asked.BEFORE_DRAIN else "after its drain"
-    return Why(f"`can_spare` says no on {no.vm}, {when}.", Situation.REFUSED, no.why, no.vm)
+    when = "before" if no.when == Asked.BEFORE_DRAIN else "after"
+    cause = (
+        f"The service cannot spare {no.vm}, according to the `can_spare` check {when} the drain."
+    )
+    return Why(cause, Situation.REFUSED, no.why, no.vm)
 
 
 def _why(outlook: Outlook, tracked: TrackedEvent, kind: AlertKind) -> Why:
@@ -68,25 +71,28 @@ def _why(outlook: Outlook, tracked: TrackedEvent, kind: AlertKind) -> Why:
             return _why_no_slot(outlook, tracked)
         case AlertKind.NEVER_FITS:
             named, size = counted(len(event.resources), "VM"), len(budget.members)
-            return Why(f"The {event.type} takes {named} of {size}, which the limits do not allow.")
+            return Why(f"The {event.type} would take out {named} at once, in a group of {size}.")
         case AlertKind.NEEDS_PERSON if len(budget.members) <= len(event.resources):
             return Why(f"No other VM of the group would serve during the {event.type}.")
         case AlertKind.NEEDS_PERSON:
-            return Why(f"The policy leaves the time of a {event.type} to a person.")
+            return Why(f"The policy's `approval` is `manual` for a {event.type}.")
         case AlertKind.LEAD_TOO_SHORT:
             lead_s = lead_needed_s(draft, draft.recent_drain_s)
-            return Why(f"Recent drains outlasted drain_lead_s. Set it to {lead_s} on these VMs.")
+            return Why(
+                f"Recent drains took longer than drain_lead_s. Set it to {lead_s} on these VMs."
+            )
         case AlertKind.HOLD_GAVE_WAY:
             return Why("Had the event waited any longer, a limit would have broken.")
         case AlertKind.UNKNOWN_EVENT:
-            return Why(f"This release of Forewarn does not know {event.type} ({event.status}).")
+            what = f"the type {event.type} and the status {event.status}"
+            return Why(f"This version of Forewarn cannot handle an event with {what}.")
         case AlertKind.APPROVED_NOT_STARTED if tracked.approval:
             return Why(f"The {event.type} was approved at {iso_time(int(tracked.approval.at))}.")
         case AlertKind.MAINTENANCE_OVERDUE if vms:
             return why_out(draft, vms[0])
         case AlertKind.DRAIN_FAILED if vms:
             failed = max(vms, key=lambda each: each.failed_drain)
-            cause = "The drain kept failing, so the event gave its slots back."
+            cause = "After repeated tries, the event gave its slots back."
             return Why(cause, Situation.BACKING_OFF, failed.failed_drain, failed.name)
     return Why(f"The {event.type} is {tracked.reason}.")
 
@@ -109,5 +115,5 @@ def _why_no_slot(outlook: Outlook, tracked: TrackedEvent) -> Why:
             return why
     if tracked.reason in IN_THE_QUEUE:
         slots = counted(budget.slots, "slot")
-        return Why(f"More VMs are due than can take turns in {slots} before then.")
+        return Why(f"With {slots}, there is too little time for every waiting VM to have a turn.")
     return Why(f"The event waits, with the reason `{tracked.reason}`.")

@@ -68,9 +68,9 @@ def news_of(before: Alert | None, after: Alert | None) -> list[tuple[str, str]]:
     if before and not after:
         return [(Step.ALERT_RESOLVED, f"Resolved: {before.message}")]
     if before and after and _has_worsened(before, after):
-        return [(Step.ALERT_GREW, f"It is now an error. {after.message}")]
+        return [(Step.ALERT_GREW, f"This alert is now an error. {after.message}")]
     if before and after and _last_told(before).at != _last_told(after).at:
-        return [(Step.ALERT_GREW, f"It has grown, to {after.count}. {after.message}")]
+        return [(Step.ALERT_GREW, f"This alert now covers {after.count} in all. {after.message}")]
     return []
 
 

@@ -18,9 +18,9 @@ from forewarn_protocol.sync import Phase
 
 # A journal or a pass tells of these once, and they may be over before any picture shows them.
 _INCIDENTS: Final = {
-    AlertKind.DRAIN_FAILED: "The drain failed more than once.",
+    AlertKind.DRAIN_FAILED: "The agent tried more than once.",
     AlertKind.HIT_UNDRAINED: "The drain was too slow, kept failing, or never began.",
-    AlertKind.MEMBER_DROPPED: "The agent stopped calling, and Azure could not say why.",
+    AlertKind.MEMBER_DROPPED: "Azure could not say whether the VM still exists.",
     AlertKind.UNKNOWN_EVENT: "The feed held an entry that the agent could not read.",
 }
 
@@ -65,21 +65,25 @@ def why_out(draft: Draft, member: Member) -> Why:
         if ticket.source == EventSource.DRAIN:
             return Why(f"Someone drained {name} by hand.", Situation.DRAINED, vm=name)
         if ticket.kept_out:
-            cause = f"{name} failed in a roll, and is kept drained."
+            cause = f"{name} failed in a roll, and stays drained."
             return Why(cause, Situation.KEPT_OUT, ticket.note, name)
         return Why(f"A roll is working on {name}.", Situation.IN_ROLL, vm=name)
     if member.silent:
         return _why_silent(member)
     if picture.phase == Phase.STRANDED:
-        cause = f"{name} was drained, no boot followed, and it has no hook that undoes a drain."
+        cause = f"{name} is still drained, because it did not reboot and has no `recover` hook."
         return Why(cause, Situation.STRANDED, vm=name)
     if member.is_unfit:
         check = "`recover`, `health` or `ready`"
         if picture.phase not in RECOVERING:
             check = "`ready`" if picture.healthy else "`health`"
-        return Why(f"{check} fails on {name}.", Situation.UNWELL, member.failing_check, name)
+        return Why(
+            f"The {check} hook fails on {name}.", Situation.UNWELL, member.failing_check, name
+        )
     if any(each.event.is_maintenance for each in picture.events):
-        cause = f"`forewarn-agent maintenance begin` was run on {name}, and never ended."
+        cause = (
+            f"`forewarn-agent maintenance begin` was run on {name}, but `maintenance end` was not."
+        )
         return Why(cause, Situation.IN_MAINTENANCE, vm=name)
     state = "shutting down" if picture.shutting_down else picture.phase
     return Why(f"{name} is {state}, and has not come back to service.", vm=name)
@@ -108,8 +112,8 @@ def _of_picture(draft: Draft, budget: Budget, member: Member) -> Iterator[Troubl
         cause = f"Every poll on {member.name} has failed since {iso_time(int(since))}."
         yield Trouble(AlertKind.FEED_FAILING, names, Why(cause))
     if skew_s := picture.clock_skew_s:
-        way = "ahead" if skew_s > 0 else "behind"
-        cause = f"The clock on {member.name} is {format_duration(abs(skew_s))} {way}."
+        way = "ahead of" if skew_s > 0 else "behind"
+        cause = f"{member.name} is {format_duration(abs(skew_s))} {way} the true time."
         yield Trouble(AlertKind.CLOCK_WRONG, names, Why(cause))
 
 

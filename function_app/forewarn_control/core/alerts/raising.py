@@ -20,29 +20,33 @@ from forewarn_control.core.state.draft import Draft
 from forewarn_control.core.state.rows import Alert
 
 _SENTENCES: Final = {
-    AlertKind.CANNOT_SPARE: "The service cannot spare {vms}.",
+    AlertKind.CANNOT_SPARE: "{event} for {vms} is blocked.",
     AlertKind.DRAIN_FAILED: "A drain failed on {vms}.",
     AlertKind.DRAIN_SLOW: "A drain is taking too long on {vms}.",
     AlertKind.ROLL_HALTED: "A roll has halted.",
     AlertKind.ROLL_UNATTENDED: "A roll has paused, with {vms} still to do.",
-    AlertKind.EVENT_IN_MID_WORK: "{event} of Azure's is due within the hour on {vms}, in mid-work.",
+    AlertKind.EVENT_IN_MID_WORK: (
+        "{event} of Azure's is due within the hour on {vms}, where your own work is running."
+    ),
     AlertKind.NEEDS_PERSON: "{event} for {vms} waits for a person's consent.",
     AlertKind.NEVER_FITS: "{event} for {vms} can never fit the group's limits.",
-    AlertKind.QUEUE_TOO_LONG: "A limit will break: no slot will come in time for {vms}.",
-    AlertKind.LEAD_TOO_SHORT: "There is no room to start a slow drain in time on {vms}.",
+    AlertKind.QUEUE_TOO_LONG: "A limit will break, because {vms} will not get a slot in time.",
+    AlertKind.LEAD_TOO_SHORT: "{vms} should start to drain early, but will not get a slot in time.",
     AlertKind.HOLD_GAVE_WAY: "A hold or blackout gave way for {vms}.",
     AlertKind.RECOVERY_STUCK: "Recovery is stuck on {vms}.",
-    AlertKind.STAYS_OUT: "The budget is taken up by {vms}, with no end in sight.",
-    AlertKind.DRAIN_FORCED: "The last moment came with no slot, so a drain was forced on {vms}.",
-    AlertKind.SHUTDOWNS_PAST_LIMIT: "Shutdowns took the group past a limit, with {vms} out.",
-    AlertKind.HIT_UNDRAINED: "An event struck {vms} before a drain had finished.",
+    AlertKind.STAYS_OUT: (
+        "Forewarn does not expect {vms} back in service soon, so other VMs have less of the budget."
+    ),
+    AlertKind.DRAIN_FORCED: "{vms} had no slot at the last moment, and began to drain anyway.",
+    AlertKind.SHUTDOWNS_PAST_LIMIT: "A shutdown did not wait for a slot, which left {vms} out.",
+    AlertKind.HIT_UNDRAINED: "Azure started an event before {vms} had drained.",
     AlertKind.MEMBER_SILENT: "No heartbeat from {vms}.",
     AlertKind.FEED_FAILING: "Scheduled Events cannot be read on {vms}.",
     AlertKind.APPROVED_NOT_STARTED: "Azure has not started the approved event for {vms}.",
-    AlertKind.CLOCK_WRONG: "The clock is wrong by a minute or more on {vms}.",
-    AlertKind.MEMBER_DROPPED: "Long silence ended the membership of {vms}.",
+    AlertKind.CLOCK_WRONG: "The clock is wrong on {vms}.",
+    AlertKind.MEMBER_DROPPED: "Forewarn dropped {vms} from the group after a long silence.",
     AlertKind.UNKNOWN_EVENT: "An unknown or unreadable event was seen by {vms}.",
-    AlertKind.MAINTENANCE_OVERDUE: "Own maintenance has been open for hours on {vms}.",
+    AlertKind.MAINTENANCE_OVERDUE: "Your own work has kept {vms} out of service for hours.",
 }
 
 

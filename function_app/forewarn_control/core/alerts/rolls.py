@@ -24,7 +24,9 @@ def roll_troubles(draft: Draft) -> Iterator[Trouble]:
             continue
         names, own = [ticket.vm_name], roll if roll and ticket.owner == roll.id else None
         if own and _is_unattended(draft, own, ticket):
-            why = Why("The command line that did the roll's work has stopped calling.")
+            why = Why(
+                "The `forewarn roll` process that ran the roll's command has stopped calling."
+            )
             yield Trouble(AlertKind.ROLL_UNATTENDED, names, why)
         if _stays_out(ticket, roll):
             yield Trouble(AlertKind.STAYS_OUT, names, why_out(draft, member), ticket.event)
@@ -36,7 +38,7 @@ def _halted(draft: Draft, roll: Roll) -> Trouble:
     """It needs a person until it is resumed or cancelled, even once its failed VMs serve again."""
     failed = [each for each in tickets_of(draft, roll) if each.state is TurnState.FAILED]
     names = [each.vm_name for each in failed]
-    cause = f"Its turn failed on {listed(names)}." if failed else "A VM's turn failed."
+    cause = f"The turn of {listed(names)} failed." if failed else "A VM's turn failed."
     if not (first := max(failed, key=lambda each: each.kept_out, default=None)):
         return Trouble(AlertKind.ROLL_HALTED, names, Why(cause))
     situation = Situation.KEPT_OUT if first.kept_out else ""

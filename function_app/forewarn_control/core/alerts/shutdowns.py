@@ -34,7 +34,10 @@ def shutdown_troubles(draft: Draft, budget: Budget) -> Iterator[Trouble]:
     sure = [each.vm_id for each in vms if not _may_be_leaving(draft, each)]
     is_open = KIND in draft.before.alerts
     if vms and (breach := breach_by(draft, budget, noted.vm_ids if is_open else sure)):
-        why = Why(f"{breach} A shutdown that is typed or automatic asks for no slot.")
+        why = Why(
+            f"{breach} Forewarn cannot delay a shutdown that has no event, such as a typed "
+            "`reboot`."
+        )
         clears_at = noted.until and noted.until + draft.rules.timings.incident_s
         yield Trouble(KIND, [each.name for each in vms], why, clears_at=clears_at)
 

@@ -6,7 +6,13 @@ from functools import cached_property
 from typing import Final
 
 from forewarn_contract.reasons import Cause, Standing
-from forewarn_control.core.guard.limits import Tally, limits_of, with_built_in_limit, zones_of
+from forewarn_control.core.guard.limits import (
+    Tally,
+    any_has_zone,
+    limits_of,
+    with_built_in_limit,
+    zones_of,
+)
 from forewarn_control.core.members.membership import Silence
 from forewarn_control.core.state.draft import Draft
 from forewarn_control.core.state.durations import turn_s
@@ -42,8 +48,10 @@ class Budget:
         }
         self._find_unavailable()
         self.zone_of = zones_of(self.vms.values(), self.members.values())
+        self.has_zones = any_has_zone(self.members.values())
+        self.zone_noun = "zone" if self.has_zones else "fault domain"
         self.policy = with_built_in_limit(draft.rules.policy, self.members.values())
-        self.limits = tuple(limits_of(self.policy, len(self.members)))
+        self.limits = tuple(limits_of(self.policy, len(self.members), self.zone_noun))
         self.slots = self.policy.slots(len(self.members))
         self.out = self.tally(self.unavailable)
         # What a forced VM is judged on.

@@ -38,10 +38,10 @@ def unready_vms(budget: Budget, tracked: TrackedEvent) -> Iterator[Obstacle]:
     """Why the event's own VMs cannot go ahead."""
     draft, event = budget.draft, tracked.event
     if event.is_ordered and not ((ticket := draft.ticket_of(tracked)) and ticket.is_active):
-        message = "It was taken back, as its VM learns at its next call."
+        message = "This turn was called off. The VM will learn that at its next call."
         yield Obstacle(Verdict(Reason.WITHDRAWN, message))
     if draft.group_row.moves:
-        message = "VMs are changing group, so it waits until all of them have."
+        message = "Waiting for VMs to finish changing group."
         yield Obstacle(Verdict(Reason.MOVING, message), draft.now + draft.rules.timings.sweep_s)
     yield from _unreported(budget, tracked)
     members = [each.member for each in draft.reporters_of(tracked).values()]
@@ -64,7 +64,9 @@ def _unreported(budget: Budget, tracked: TrackedEvent) -> Iterator[Obstacle]:
         and (reporter.member.picture.feed_ok or event.is_maintenance)
     }
     if missing := [name for name in event.resources if name.lower() not in reporting]:
-        verdict = Verdict(Reason.NOT_REPORTED, f"Waiting to hear of it from {listed(missing)}.")
+        verdict = Verdict(
+            Reason.NOT_REPORTED, f"Waiting for {listed(missing)} to report the event."
+        )
         # Most often a neighbour is a second behind, or an agent is restarting.
         vms = [each for each in draft.named_by(tracked).values() if each]
         is_lost = any(map(budget.silence.of, vms)) or len(vms) < len(terms.vms)
@@ -76,15 +78,17 @@ def _unable(member: Member, event: Event) -> Verdict | None:
     if agent.observe:
         return Verdict(Reason.OBSERVING, f"The agent only observes on {name}.")
     if event.is_maintenance and member.is_outdated:
-        message = f"The agent on {name} ({agent.version}) waits for no go-ahead. Upgrade it."
+        message = (
+            f"The agent on {name} ({agent.version}) is too old to wait for a go-ahead. Upgrade it."
+        )
         return Verdict(Reason.AGENT_TOO_OLD, message)
     # A service with nothing to drain may still need its VMs to take turns.
     if is_platform(event) and not (agent.can_drain or agent.is_asked):
-        message = f"No drain hook or [traffic] on {name}, so it is not brought forward."
+        message = f"{name} has no `drain` hook or [traffic], so the event is not brought forward."
         return Verdict(Reason.NOTHING_TO_DRAIN, message)
     is_freeze = is_platform(event) and event.type == EventType.FREEZE
     if is_freeze and agent.drain_is_one_way and not agent.traffic:
-        message = f"Nothing would undo the drain on {name}, so it is ridden out."
+        message = f"Nothing would undo the drain on {name}, so the Freeze is ridden out."
         return Verdict(Reason.NOTHING_TO_DRAIN, message)
     return None
 
@@ -96,8 +100,8 @@ def _busy(budget: Budget, member: Member, tracked: TrackedEvent) -> Iterator[Obs
     events = (draft.events.get(report.event.key) for report in member.picture.events)
     others = (each for each in events if each and _goes_before(budget, member, each, tracked))
     if other := next(others, None):
-        what = "its own maintenance" if other.event.is_maintenance else "an event of Azure's"
-        verdict = Verdict(Reason.VM_BUSY, f"Waiting for {member.name} to finish {what}.")
+        what = "your own work" if other.event.is_maintenance else "an event of Azure's"
+        verdict = Verdict(Reason.VM_BUSY, f"Waiting for {what} to finish on {member.name}.")
         yield Obstacle(verdict, max(soonest, turn_ends_at(draft, other)))
     elif work and work.state == Work.RUNNING:
         yield Obstacle(Verdict(Reason.VM_BUSY, f"A task is running on {member.name}."), soonest)
@@ -128,10 +132,13 @@ def gates(draft: Draft, tracked: TrackedEvent) -> Iterator[Obstacle]:
     yield from holds_and_blackouts(draft, strict=True)
     mode = draft.rules.policy.approval.get(event.type, ApprovalMode.AUTO)
     if mode == ApprovalMode.NEVER:
-        message = f"Policy never brings a Platform {event.type} forward."
+        message = f"The policy's `approval` is `never`, so the {event.type} is not brought forward."
         yield Obstacle(Verdict(Reason.APPROVAL_NEVER, message))
     if mode == ApprovalMode.MANUAL and not tracked.consent_by:
-        message = f"Policy has a person admit each {event.type}; it waits for `forewarn approve`."
+        message = (
+            f"The policy's `approval` is `manual`, so the {event.type} waits for `forewarn "
+            "approve`."
+        )
         yield Obstacle(Verdict(Reason.NEEDS_CONSENT, message))
 
 

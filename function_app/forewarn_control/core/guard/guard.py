@@ -20,10 +20,10 @@ from forewarn_protocol.peers import Asked
 from forewarn_protocol.steps import Step
 
 FITS = Verdict(Reason.FITS, "The group has room, and no more urgent event waits.")
-ALL_DRAINED = Verdict(Reason.ALL_DRAINED, "Every VM that it names has drained.")
-_SICK = Verdict(Reason.SICK, "Its VMs were already unwell, so restarting them costs nothing.")
+ALL_DRAINED = Verdict(Reason.ALL_DRAINED, "Every VM of the event has drained.")
+_SICK = Verdict(Reason.SICK, "The event's VMs were already sick, so a restart costs nothing.")
 _TERMINATE = Verdict(Reason.TERMINATE, "A Terminate needs no room in the budget.")
-_NO_SLOTS = Verdict(Reason.QUEUED, "It has no slots.")
+_NO_SLOTS = Verdict(Reason.QUEUED, "The event has no slots.")
 # Sorting more names than this for each waiting event would slow a large group's pass.
 MOST_VMS_NAMED = 50
 
@@ -149,7 +149,9 @@ def limits_passed(
                 others = counted(number, "other VM")
             else:
                 others = listed(budget.names(each for each in tally if each not in vm_ids))
-            yield Verdict(limit.reason, f"{limit.full}; unavailable: {others or 'its own VMs'}.")
+            why = f"and {others} {'is' if number == 1 else 'are'} already out"
+            why = why if others else "which leaves no room for this event"
+            yield Verdict(limit.reason, f"{limit.full}, {why}.")
 
 
 def _must_leave_one(draft: Draft, tracked: TrackedEvent) -> bool:

@@ -74,13 +74,17 @@ class Limit(NamedTuple):
 
 
 LEAVE_ONE: Final = Limit(
-    Reason.LAST_SERVING, lambda count: 1 - count.left, "No member would be left serving"
+    Reason.LAST_SERVING, lambda count: 1 - count.left, "At least one VM must keep serving"
 )
 
 
+def any_has_zone(members: Iterable[Member]) -> bool:
+    return any(each.picture.vm.zone for each in members)
+
+
 def zones_of(vms: Iterable[Member], members: Iterable[Member]) -> dict[str, str]:
-    """By `vm_id`. Where no member has a zone, fault domains stand in."""
-    has_zones = any(each.picture.vm.zone for each in members)
+    """Each VM's zone by `vm_id`, or its fault domain if no member has a zone."""
+    has_zones = any_has_zone(members)
     facts = {each.vm_id: each.picture.vm for each in vms}
     zones = {vm_id: vm.zone if has_zones else vm.fault_domain for vm_id, vm in facts.items()}
     return {vm_id: zone for vm_id, zone in zones.items() if zone}
@@ -99,29 +103,29 @@ def with_built_in_limit(policy: GroupPolicy, members: Collection[Member]) -> Gro
     return replace(policy, max_unavailable=1 if is_blind else BUILT_IN_BUDGET)
 
 
-def limits_of(policy: GroupPolicy, size: int) -> Iterator[Limit]:
+def limits_of(policy: GroupPolicy, size: int, zone_noun: str = "zone") -> Iterator[Limit]:
     """A new limit is one more here."""
     if (most := policy.most_unavailable(size)) is not None:
         yield Limit(
             Reason.BUDGET_FULL,
             lambda count: count.out - most,
-            f"The budget of {counted(most, 'VM')} is in use",
-            f"It names {{out}} VMs, and max_unavailable allows {most} of {size}",
+            f"The budget allows {counted(most, 'VM')} out at a time",
+            f"The event names {{out}} VMs, and max_unavailable allows {most} of {size}",
         )
     if (floor := policy.min_available) is not None:
         yield Limit(
             Reason.BELOW_MIN_AVAILABLE,
             lambda count: floor - count.left,
-            f"Fewer than {floor} would stay available",
-            f"It would leave {{left}} of {size} members, and min_available is {floor}",
+            f"At least {counted(floor, 'VM')} must stay available",
+            f"The event would leave {{left}} of {size} VMs serving, and min_available is {floor}",
         )
     if (zones := policy.max_unavailable_zones) is not None:
         yield Limit(
             Reason.ZONES_FULL,
             # A VM whose zone is unknown may be in any.
             lambda count: count.zones + count.unplaced - zones,
-            f"More than {counted(zones, 'zone')} would have a VM out",
-            f"Its VMs are in more zones than the {zones} that max_unavailable_zones allows",
+            f"Only {counted(zones, zone_noun)} may have VMs out at a time",
+            f"The event's VMs are in too many {zone_noun}s: max_unavailable_zones is {zones}",
         )
 
 

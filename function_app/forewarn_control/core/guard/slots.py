@@ -88,7 +88,7 @@ def _end_if_changed(draft: Draft, tracked: TrackedEvent) -> TrackedEvent:
         return tracked
     if standing_admission(draft, tracked) and not needs_no_slot(draft, tracked):
         return tracked
-    message = "The event or its handling has changed, so it is decided afresh."
+    message = "The event, or the policy for it, has changed, so Forewarn decides about it again."
     return withdraw(draft, tracked, Verdict(Reason.EVENT_CHANGED, message))
 
 

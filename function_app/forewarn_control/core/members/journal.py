@@ -103,7 +103,10 @@ def _corrected(member: Member, entry: JournalEntry) -> JournalEntry:
     last = _last(member, entry.event_id, _OF_A_DRAIN)
     has_forgotten = last and last.step == Step.DRAINED and last.epoch < entry.mark.epoch
     if entry.reason == AgentReason.HIT_UNDRAINED and has_forgotten:
-        message = "The event struck with the VM drained. Its agent has since lost that record."
+        message = (
+            "The VM was drained when Azure started the event, though its agent has lost that "
+            "record."
+        )
         return replace(entry, reason=AgentReason.HIT_DRAINED, message=message)
     return entry
 

@@ -39,7 +39,7 @@ def _what_keeps(draft: Draft, vms: Collection[Member], to: str, out: Collection[
     for ticket in draft.tickets.values():
         is_due = is_rolling and ticket.state is TurnState.PENDING
         if ticket.vm_id in vm_ids and (ticket.is_active or ticket.state in UNDER_WAY or is_due):
-            return f"own work on {ticket.vm_name} to end"
+            return f"your own work on {ticket.vm_name} to end"
     events = [e for e in draft.events.values() if not vm_ids.isdisjoint({*e.parties, *e.holders})]
     if all(each.is_lone for each in vms):
         # A sick VM with no peers leaves nobody behind, and its new group must count it.

@@ -86,7 +86,8 @@ def _close(draft: Draft, tracked: TrackedEvent) -> None:
             (Member, vm_id),
             Step.CLOSED,
             Reason.ENDED,
-            f"The {tracked.event.type} is taken as done, and {member.name} has left the group.",
+            f"The {tracked.event.type} is assumed to be over, and {member.name} has left the "
+            "group.",
             vm=member.name,
             vm_id=vm_id,
             event=tracked.event,

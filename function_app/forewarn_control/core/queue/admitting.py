@@ -78,7 +78,7 @@ def _admit(outlook: Outlook, entry: Entry) -> Verdict | None:
         why = giving_way(given_up)
     elif needs_head_start(draft, tracked):
         took = format_duration(draft.recent_drain_s)
-        message = f"Recent drains took {took}, longer than drain_lead_s, so it drains now."
+        message = f"Recent drains took {took}, longer than drain_lead_s, so the drain starts now."
         why = Verdict(Reason.SLOW_DRAINS, message)
     else:
         why = FITS
@@ -92,7 +92,10 @@ def _admit(outlook: Outlook, entry: Entry) -> Verdict | None:
 
 
 def giving_way(preference: Verdict) -> Verdict:
-    message = f"A limit would break if it waited, so this gives way: {preference.message}"
+    message = (
+        "A limit would break if the event waited any longer, so it goes ahead despite this: "
+        f"{preference.message}"
+    )
     return Verdict(Reason.GAVE_WAY, message)
 
 

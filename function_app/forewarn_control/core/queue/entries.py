@@ -114,11 +114,11 @@ def _misfit(tracked: TrackedEvent, limits: tuple[Limit, ...], alone: Count) -> V
     limit = broken(limits, alone)
     if limit is LEAVE_ONE and tracked.event.is_maintenance:
         message = (
-            "It is its group's only member, so nothing would be left serving. Give it and its "
-            f"peers one `{GROUP_TAG}` tag, or add `--alone`."
+            "This is the only VM in its group, so nothing would be left serving. Give the VM and "
+            f"its peers one `{GROUP_TAG}` tag, or add `--alone`."
         )
         return Verdict(Reason.ONLY_MEMBER, message)
     if limit is LEAVE_ONE:
-        message = "It would leave no member serving, so it waits for `forewarn approve`."
+        message = "The event would leave no VM serving, so it waits for `forewarn approve`."
         return Verdict(Reason.NEEDS_CONSENT, message)
     return limit and Verdict(Reason.NEVER_FITS, f"{limit.never.format(**alone._asdict())}.")

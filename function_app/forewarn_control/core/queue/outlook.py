@@ -18,7 +18,8 @@ from forewarn_control.core.state.stages import is_too_late, stage_of, standing_a
 
 _TOO_LATE: Final = Verdict(Reason.TOO_LATE, "No slot came in time, so the Freeze is ridden out.")
 _LEAVES_ROOM: Final = Verdict(
-    Reason.SLOT_KEPT_FREE, "It could wait, so it leaves room for an event that will soon be forced."
+    Reason.SLOT_KEPT_FREE,
+    "This event can wait, so it leaves room for another VM that must drain soon.",
 )
 
 

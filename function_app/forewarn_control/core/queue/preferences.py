@@ -19,7 +19,7 @@ from forewarn_protocol.events import EventSource
 
 # With fewer, keeping one free would halve the pace or stop it.
 SLOTS_TO_KEEP_ONE_FREE: Final = 3
-ONE_ZONE: Final = Limit(Reason.OTHER_ZONE, lambda count: count.zones - 1, "One zone goes at a time")
+ONE_ZONE: Final = Limit(Reason.OTHER_ZONE, lambda count: count.zones - 1, "One {} goes at a time")
 
 
 def preferences(budget: Budget, tracked: TrackedEvent) -> Iterator[Obstacle]:
@@ -34,7 +34,10 @@ def preferences(budget: Budget, tracked: TrackedEvent) -> Iterator[Obstacle]:
             message = f"The next window opens at {iso_time(opens)}."
             yield Obstacle(Verdict(Reason.OUTSIDE_WINDOW, message), opens)
     if until := awaits_wave_until(budget, tracked):
-        message = "Its VM leads, so it waits a moment for any peers' events, which would go first."
+        message = (
+            "This VM is the leader, so it waits briefly in case other VMs get events, which would "
+            "go first."
+        )
         yield Obstacle(Verdict(Reason.LEADER_LAST, message), until)
 
 
@@ -63,7 +66,7 @@ def backing_off(draft: Draft, tracked: TrackedEvent) -> Iterator[Obstacle]:
     # A Freeze that would be ridden out needs its last try while it can still be admitted.
     lead_s = draft.lead_s(tracked) if draft.is_optional(tracked) else 0
     if draft.now < (retry_at := min(tracked.retry_at, last_chance(draft, tracked) - lead_s)):
-        message = f"It gave its slots back, and tries again at {iso_time(retry_at)}."
+        message = f"The event gave its slots back, and tries again at {iso_time(retry_at)}."
         yield Obstacle(Verdict(Reason.BACKING_OFF, message), retry_at)
 
 
@@ -72,10 +75,10 @@ def paces(budget: Budget, tracked: TrackedEvent, alone: Count) -> tuple[Limit, .
     event, found = tracked.event, list[Limit]()
     if (most := budget.policy.preferred_unavailable(len(budget.members))) is not None:
         most = 1 if budget.draft.has_own_can_spare else most
-        message = f"The pace is {counted(most, 'VM')} at a time, while there is time to spare"
+        message = f"The pace is {counted(most, 'VM')} at a time while there is time to spare"
         found.append(Limit(Reason.PACED, lambda count: count.out - most, message))
     if event.source != EventSource.USER:
-        found.append(ONE_ZONE)
+        found.append(ONE_ZONE._replace(full=ONE_ZONE.full.format(budget.zone_noun)))
     # Azure holds a delete until the set's other deletes are approved, so pacing only stalls them.
     return () if event.ends_vm or broken(found, alone) else tuple(found)
 
@@ -84,5 +87,5 @@ def leaving_a_slot(limit: Limit) -> Limit:
     return Limit(
         Reason.SLOT_KEPT_FREE,
         lambda count: limit.excess(count._replace(out=count.out + 1, left=count.left - 1)),
-        "It could wait, so it leaves the last slot for an event that cannot",
+        "One slot is kept free for more urgent events",
     )

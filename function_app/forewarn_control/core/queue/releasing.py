@@ -21,14 +21,14 @@ from forewarn_protocol.events import EventSource
 from forewarn_protocol.sync import Drain
 
 FAILURES_BEFORE_GIVING_BACK: Final = 3
-_APPROVED: Final = Verdict(Reason.APPROVED, "Approved; waiting for Azure to start it.")
-_AWAITS_WORKER: Final = Verdict(Reason.ALL_DRAINED, "Drained, and waiting for its work to begin.")
+_APPROVED: Final = Verdict(Reason.APPROVED, "Approved; waiting for Azure to start the event.")
+_AWAITS_WORKER: Final = Verdict(Reason.ALL_DRAINED, "Drained, and waiting for the work to begin.")
 _IN_MAINTENANCE: Final = {
     source: Verdict(Reason.IN_MAINTENANCE, f"Drained, and keeps its slot until {end}.")
     for source, end in [
         (EventSource.LOCAL, "`forewarn-agent maintenance end`"),
         (EventSource.DRAIN, "`forewarn undrain`"),
-        (EventSource.ROLL, "its roll's work has succeeded"),
+        (EventSource.ROLL, "the roll's work has succeeded"),
     ]
 }
 
@@ -114,7 +114,7 @@ def _cause_to_give_back(
 
 
 def _give_back(draft: Draft, tracked: TrackedEvent, cause: Verdict) -> None:
-    verdict = Verdict(cause.reason, f"It gives its slots back. {cause.message}")
+    verdict = Verdict(cause.reason, f"The event gives its slots back. {cause.message}")
     tracked = replace(
         withdraw(draft, tracked, verdict),
         given_back_for=cause.reason,

@@ -57,7 +57,7 @@ def start(
         total=len(plan.tickets) + len(plan.unable),
         after=after,
         state=RollState.QUEUED if after else RollState.RUNNING,
-        note=f"It follows {after}." if after else "",
+        note=f"The roll starts here once {after} is done." if after else "",
         runner=request.runner or "",
         runner_heard_at=draft.now,
     )
@@ -79,7 +79,7 @@ def leave_queue(draft: Draft, roll_id: str, *, has_finished: bool) -> None:
     if roll is None or (roll.id, roll.state) != (roll_id, RollState.QUEUED):
         return
     if has_finished:
-        state, message = RollState.RUNNING, "The group before it is done."
+        state, message = RollState.RUNNING, "The roll has finished in the previous group."
     else:
         state, message = RollState.PAUSED, f"The roll was not seen to finish in {roll.after}."
     roll = replace(roll, after="", runner_heard_at=draft.now)
@@ -89,7 +89,7 @@ def leave_queue(draft: Draft, roll_id: str, *, has_finished: bool) -> None:
 def pause(draft: Draft, actor: str) -> None:
     roll = draft.roll
     if roll and (roll.state in (RollState.RUNNING, RollState.QUEUED) or roll.unattended):
-        move_roll(draft, roll, RollState.PAUSED, _by(f"{actor} paused it."), actor)
+        move_roll(draft, roll, RollState.PAUSED, _by(f"{actor} paused the roll."), actor)
 
 
 def cancel(draft: Draft, actor: str) -> None:
@@ -100,7 +100,7 @@ def cancel(draft: Draft, actor: str) -> None:
             awaits_turn = ticket.state in (TurnState.PENDING, TurnState.CALLED)
             if awaits_turn and (ticket.kept_out or ticket.has_failed):
                 give_no_retry(draft, ticket)
-        message = f"{actor} cancelled it: {summary_of(tickets_of(draft, roll), roll.total)}."
+        message = f"{actor} cancelled the roll: {summary_of(tickets_of(draft, roll), roll.total)}."
         move_roll(draft, roll, RollState.CANCELLED, _by(message), actor)
 
 
@@ -126,9 +126,13 @@ def resume(draft: Draft, actor: str, runner: str | None) -> None:
     retry = f", to try {counted(len(failed), 'VM')} again" if failed else ""
     # Whatever was mended is as untried as the work was at first.
     roll = replace(roll, proven=roll.proven and not failed, outcome=None)
-    roll = move_roll(draft, roll, RollState.RUNNING, _by(f"{actor} resumed it{retry}."), actor)
+    roll = move_roll(
+        draft, roll, RollState.RUNNING, _by(f"{actor} resumed the roll{retry}."), actor
+    )
     if roll.after:
-        draft.roll = replace(roll, state=RollState.QUEUED, note=f"It follows {roll.after}.")
+        draft.roll = replace(
+            roll, state=RollState.QUEUED, note=f"The roll starts here once {roll.after} is done."
+        )
 
 
 def needs_command(draft: Draft, roll: Roll) -> bool:
@@ -143,15 +147,18 @@ def _with_runner(draft: Draft, roll: Roll, runner: str | None) -> Roll:
         if not needs_command(draft, roll):
             return roll
         message = (
-            "Its command is not stored, so give it again: "
+            "The roll's command is not stored, so give it again: "
             f"`forewarn roll resume {group} -- COMMAND`."
         )
         raise Clash("needs_command", message)
     if roll.task:
-        raise Clash("needs_no_command", f"It runs the task {roll.task}, so give no command.")
+        raise Clash("needs_no_command", f"The roll runs the task {roll.task}, so give no command.")
     is_at_work = any(each.state is TurnState.WORKING for each in tickets_of(draft, roll))
     if is_attended and (is_at_work or roll.state is RollState.RUNNING):
-        message = "Another command line is doing its work. If that has died, wait two minutes."
+        message = (
+            "Another `forewarn roll` process is running this roll's command. If that process has "
+            "died, try again in two minutes."
+        )
         raise Clash("roll_under_way", message)
     fail_unreported(draft, roll)
     draft.roll = replace(roll, runner=runner, runner_heard_at=draft.now)
@@ -162,11 +169,20 @@ def attend(draft: Draft, request: WorkRequest, actor: str) -> None:
     """Take the results of the command line, and give it each VM that is ready."""
     roll = draft.roll
     if roll is None or roll.runner != request.runner:
-        message = f"The roll of {draft.before.name} is no longer this command line's."
+        message = (
+            f"This process no longer runs the roll of {draft.before.name}. See `forewarn roll "
+            "status`."
+        )
         raise Clash("not_the_runner", message)
     draft.roll = roll = replace(roll, runner_heard_at=draft.now)
     if roll.unattended:
-        roll = move_roll(draft, roll, RollState.RUNNING, _by("Its command line is back."), actor)
+        roll = move_roll(
+            draft,
+            roll,
+            RollState.RUNNING,
+            _by("The `forewarn roll` process is calling again."),
+            actor,
+        )
     results = {(each.event_id, each.attempt): each for each in request.results}
     for ticket in tickets_of(draft, roll):
         result = results.get((ticket.event.key, ticket.attempt)) if ticket.event else None

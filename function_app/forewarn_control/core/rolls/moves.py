@@ -91,8 +91,10 @@ def give_no_retry(draft: Draft, ticket: Ticket) -> Ticket:
     if ticket.state is TurnState.FAILED:
         return ticket
     if ticket.has_failed:
-        return move(draft, ticket, TurnState.FAILED, "It failed, and was not tried again.")
-    verdict = Verdict(Reason.WORK_FAILED, "It failed in an earlier roll, and was not tried again.")
+        return move(draft, ticket, TurnState.FAILED, "The VM failed, and was not tried again.")
+    verdict = Verdict(
+        Reason.WORK_FAILED, "The VM failed in an earlier roll, and was not tried again."
+    )
     return fail(draft, ticket, verdict, keep_out=False)
 
 

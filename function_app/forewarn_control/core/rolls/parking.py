@@ -35,7 +35,9 @@ from forewarn_protocol.steps import Step
 MAX_DRAINERS: Final = 20
 # Forewarn 0.2.0 did not keep who had asked for a drain.
 _UNKNOWN: Final = "someone"
-_CALLED_OFF: Final = Verdict(Reason.WORK_FAILED, "It was returned before its turn had succeeded.")
+_CALLED_OFF: Final = Verdict(
+    Reason.WORK_FAILED, "The VM was undrained before its turn had succeeded."
+)
 
 
 def drain(
@@ -63,7 +65,7 @@ def drain(
         drainers = (*drainers, drainer)
     lapses_at = max(draft.now + request.wait_s, ticket.lapses_at or 0)
     ticket = replace(_with_drainers(ticket, drainers), lapses_at=lapses_at)
-    message = f"{actor} asked to drain it{DESPITE_NO * request.despite_no}: {request.reason}"
+    message = f"{actor} asked to drain the VM{DESPITE_NO * request.despite_no}: {request.reason}"
     record(draft, draft.put_ticket(ticket), Step.OPERATOR_DRAIN, Reason.BY_OPERATOR, message, actor)
 
 
@@ -84,7 +86,10 @@ def _new_ticket(draft: Draft, vm_id: str, request: DrainRequest) -> Ticket:
         raise Clash("cannot_drain", f"{member.name} {problem}.")
     rolled = draft.tickets.get(ticket_key(vm_id, EventSource.ROLL))
     if rolled and (rolled.kept_out or rolled.state in UNDER_WAY):
-        message = f"A roll has {member.name} ({rolled.state}). See `forewarn roll status`."
+        message = (
+            f"{member.name} is taking its turn in a roll ({rolled.state}). See `forewarn roll "
+            "status`."
+        )
         raise Clash("roll_under_way", message)
     refuse_if_no_room(draft, Budget(draft), alone=request.alone)
     ticket = Ticket(
@@ -140,7 +145,7 @@ def _end_drains(
         ticket = move(draft, ticket, TurnState.DONE)
         message = f"{actor} returned {name} to service."
     if forced := [str(each) for each in ending if each not in own]:
-        message += f" That ends the drain of {listed(forced)}."
+        message += f" That ends the drain requested by {listed(forced)}."
     record(draft, ticket, Step.OPERATOR_UNDRAIN, Reason.BY_OPERATOR, message, actor)
 
 
@@ -148,7 +153,10 @@ def _return_failed(draft: Draft, ticket: Ticket, actor: str) -> None:
     """Returning a VM to service does not make it patched, so it stays failed."""
     if ticket.state in AT_WORK:
         if not _has_stopped_work(draft, ticket):
-            message = f"A roll is at work on {ticket.vm_name}, and returns it when that is done."
+            message = (
+                f"A roll's work is running on {ticket.vm_name}. The VM returns to service when "
+                "that work is done."
+            )
             raise Clash("roll_under_way", message)
         ticket = fail(
             draft, replace(ticket, is_abandoned=not ticket.task), _CALLED_OFF, keep_out=False

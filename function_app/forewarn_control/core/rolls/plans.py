@@ -37,6 +37,7 @@ class Plan:
     turn_s: float
     turn_is_known: bool
     expected_s: float
+    by_fault_domain: bool
     warnings: tuple[str, ...]
 
 
@@ -70,6 +71,7 @@ def plan_roll(draft: Draft, request: StartRequest) -> Plan:
         turn_s=turn_s,
         turn_is_known=bool(recent),
         expected_s=turn_s + request.soak_s + rounds * (turn_s + soaks) if ordered else 0,
+        by_fault_domain=not budget.has_zones,
         warnings=(
             *_of_members(budget, members, able),
             *_of_soaking(able, request),
@@ -81,12 +83,14 @@ def plan_roll(draft: Draft, request: StartRequest) -> Plan:
 def refuse_if_no_room(draft: Draft, budget: Budget, *, alone: bool) -> None:
     group = draft.before.name
     if budget.slots < 1:
-        message = f"The policy lets no VM of {group} be unavailable. Add a VM, or widen it."
+        message = (
+            f"The policy lets no VM of {group} be out of service. Add a VM, or lower min_available."
+        )
         raise Clash("never_fits", message)
     if len(budget.members) == 1 and not (alone or draft.rules.policy.windows):
         message = (
-            f"{group} has one member, so nothing would be left serving. Give it and its peers one "
-            f"`{GROUP_TAG}` tag, or add --alone."
+            f"{group} has only one VM, so nothing would be left serving. Give the VM and its peers "
+            f"one `{GROUP_TAG}` tag, or add --alone."
         )
         raise Clash("only_member", message)
 
@@ -134,24 +138,33 @@ def _of_members(budget: Budget, members: Sequence[Member], able: Sequence[Member
     if blind := [
         name for name, each in agents.items() if {"health", "ready"}.isdisjoint(each.hooks)
     ]:
-        yield f"No `health` or `ready` hook can judge the soak on {listed(blind)}."
+        yield f"With no `health` or `ready` hook, the soak checks nothing on {listed(blind)}."
     if bare := [name for name, each in agents.items() if not each.can_drain]:
         yield f"With no `drain` hook or [traffic], nothing is drained on {listed(bare)}."
     if one_way := [name for name, each in agents.items() if each.drain_is_one_way]:
-        yield f"Only a reboot undoes the `drain` hook on {listed(one_way)}, so end with one."
+        yield (
+            f"Only a reboot undoes the `drain` hook on {listed(one_way)}, so the work must end "
+            "with a reboot."
+        )
     if joining := [each.name for each in able if each.vm_id not in budget.members]:
         yield f"Not yet healthy, and skipped unless that changes in time: {listed(joining)}."
     if silent := [
         each.name for each in able if budget.silence.of(each) and each.name not in joining
     ]:
-        yield f"The roll cannot finish until these are heard from, or leave: {listed(silent)}."
+        yield (
+            "The roll cannot finish until these silent VMs call again or leave the group: "
+            f"{listed(silent)}."
+        )
 
 
 def _of_soaking(able: Sequence[Member], request: StartRequest) -> Iterator[str]:
     if names := listed(each.name for each in able if cannot_show_readiness(each)):
         cause = f"No `ready` hook says when the service has caught up on {names}"
         if request.soak_s:
-            yield f"{cause}, so each soaks for {format_duration(request.soak_s)} before the next."
+            yield (
+                f"{cause}, so each VM soaks for {format_duration(request.soak_s)} before the next "
+                "goes."
+            )
         else:
             yield f"{cause}, and with --soak 0 the next VM goes at once."
 
@@ -163,15 +176,16 @@ def _of_timing(
     lead_s = max((each.picture.agent.drain_lead_s for each in able), default=0)
     if budget.slots == 1 and len(budget.members) > 1 and turn_s > SHORTEST_NOTICE_S - lead_s:
         yield (
-            f"A turn of {format_duration(turn_s)} in the only slot outlasts Azure's notice. "
-            "If Azure announces an event for another VM meanwhile, two VMs may be out at once."
+            f"The group has one slot, and a turn takes about {format_duration(turn_s)}. If Azure "
+            "announces an event for another VM during a turn, that VM may have to drain before "
+            "the slot is free, so two VMs may be out at once."
         )
     waits = [(each.strict, f"hold until {iso_time(each.until)}") for each in rules.holds]
     waits += [(b.strict, "blackout to end") for b in rules.policy.blackouts if b.covers(draft.now)]
     for is_strict, what in waits:
         if is_strict:
-            yield f"It waits for a strict {what}, which --despite-hold does not pass."
+            yield f"The roll waits for a strict {what}, even with --despite-hold."
         elif not request.despite_hold:
-            yield f"It waits for a {what}, unless --despite-hold is given."
+            yield f"The roll waits for a {what}, unless --despite-hold is given."
     if rules.next_window and not (rules.window_is_open or request.despite_hold):
-        yield f"It waits for the window that opens at {iso_time(rules.next_window)}."
+        yield f"The roll waits for the window that opens at {iso_time(rules.next_window)}."

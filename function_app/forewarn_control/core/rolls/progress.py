@@ -28,14 +28,16 @@ from forewarn_protocol.work import Work
 _SETTLED: Final = (TurnState.DONE, TurnState.SKIPPED)
 _CUT_SHORT: Final = Verdict(
     Reason.WORK_FAILED,
-    "The agent restarted or lost its state once the task was ordered, so it may have run in part.",
+    "The agent restarted or lost its state after the task was ordered, so the task may be "
+    "half done.",
 )
 # Were it skipped, a patch that gets each VM replaced would go through them all.
 _LOST_ON_TRIAL: Final = Verdict(
-    Reason.NOT_RECOVERED, "It went first and left the group, which the work may have caused."
+    Reason.NOT_RECOVERED, "The VM went first and then left the group, perhaps because of the work."
 )
 _STRANDED: Final = Verdict(
-    Reason.NOT_RECOVERED, "It is stranded: no boot or hook has undone its `drain` hook."
+    Reason.NOT_RECOVERED,
+    "The VM is stranded: it did not reboot, and has no `recover` hook to undo its drain.",
 )
 
 
@@ -92,7 +94,7 @@ def _on_leaving(draft: Draft, ticket: Ticket) -> None:
 def _follow_call(draft: Draft, ticket: Ticket, member: Member) -> None:
     tracked = tracked_for(draft, ticket)
     if tracked and tracked.given_back_for == Reason.DRAINS_FAILED:
-        verdict = Verdict(Reason.DRAINS_FAILED, "Its drain failed three times.")
+        verdict = Verdict(Reason.DRAINS_FAILED, "The drain failed three times.")
         # A retry needs a new event, or it would sit out this one's back-off.
         failed = fail(draft, ticket, verdict, keep_out=False)
         draft.put_ticket(with_event_renewed(failed) if failed.kept_out else failed)
@@ -161,7 +163,7 @@ def _follow_soak(draft: Draft, ticket: Ticket, member: Member, *, is_back: bool)
     # No pass need have seen a short relapse, but any change in its reports shows in its row.
     steady_s = member.known_alive_at - max(ticket.since, member.changed_at)
     if not is_back:
-        verdict = Verdict(Reason.SOAK_FAILED, "It did not stay healthy through its soak.")
+        verdict = Verdict(Reason.SOAK_FAILED, "The VM did not stay healthy through its soak.")
         fail(draft, ticket, verdict, keep_out=True)
     elif draft.roll is None or steady_s >= draft.roll.soak_s:
         _finish(draft, ticket)
@@ -184,7 +186,7 @@ def _waited_s(draft: Draft, ticket: Ticket) -> float:
 
 def _give_up(draft: Draft, ticket: Ticket) -> None:
     limit = format_duration(draft.rules.timings.stays_out_s)
-    verdict = Verdict(Reason.NOT_RECOVERED, f"It has not come back in {limit}.")
+    verdict = Verdict(Reason.NOT_RECOVERED, f"The VM has not returned to service after {limit}.")
     fail(draft, ticket, verdict, keep_out=True)
 
 

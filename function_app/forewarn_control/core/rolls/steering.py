@@ -26,7 +26,9 @@ from forewarn_control.core.state.tickets import Roll, Ticket, outcome_of
 from forewarn_protocol.events import EventSource
 
 RUNNER_LOST = Verdict(
-    Reason.UNATTENDED, "The command line that did the work has gone. Resume it with its command."
+    Reason.UNATTENDED,
+    "The `forewarn roll` process has stopped calling. To go on, run `forewarn roll resume` "
+    "with the roll's command.",
 )
 
 
@@ -49,7 +51,9 @@ def is_runner_lost(draft: Draft, roll: Roll) -> bool:
 
 def fail_unreported(draft: Draft, roll: Roll) -> None:
     """Those whose command was begun by a command line that will not say how it ended."""
-    verdict = Verdict(Reason.WORK_FAILED, "The command line went away while its command ran.")
+    verdict = Verdict(
+        Reason.WORK_FAILED, "The `forewarn roll` process went away while the command was running."
+    )
     for ticket in tickets_of(draft, roll):
         if ticket.state is TurnState.WORKING and not ticket.task:
             fail(draft, replace(ticket, is_abandoned=True), verdict, keep_out=True)
@@ -112,12 +116,12 @@ def _conclude(draft: Draft, roll: Roll) -> None:
     is_too_many = len(failed) > roll.max_failures
     if is_open and (is_too_many or (not is_busy and _fill_the_budget(draft, failed, waiting))):
         cause = f"{listed(each.vm_name for each in failed)} failed"
-        cause += "" if is_too_many else ", which leaves no room for another turn"
-        message = f"It halted, since {cause}: {summary_of(tickets, roll.total)}."
+        cause += "" if is_too_many else ", and the limits allow no more VMs out"
+        message = f"The roll halted because {cause}: {summary_of(tickets, roll.total)}."
         move_roll(draft, roll, RollState.HALTED, Verdict(Reason.WORK_FAILED, message))
         return
     if is_open and not (is_busy or waiting):
-        verdict = Verdict(Reason.ENDED, f"It is over: {summary_of(tickets, roll.total)}.")
+        verdict = Verdict(Reason.ENDED, f"The roll is over: {summary_of(tickets, roll.total)}.")
         roll = move_roll(draft, roll, RollState.DONE, verdict)
     if roll.state in OVER and not is_busy:
         draft.roll = replace(roll, outcome=outcome_of(tickets, draft.now))

@@ -34,7 +34,10 @@ def _needing_no_slot(draft: Draft, tracked: TrackedEvent) -> tuple[Stage, Verdic
         message = "Azure may soon evict the Spot VM. This is only a hint, so nothing drains."
         return Stage.RIDDEN_OUT, Verdict(Reason.ADVISORY, message)
     if handling is Handling.UNKNOWN:
-        message = f"{event.type} ({event.status}) is not known, so nothing drains or approves it."
+        message = (
+            f"Forewarn does not know the event {event.type} ({event.status}), so it does not drain "
+            "or approve."
+        )
         return Stage.UNKNOWN, Verdict(Reason.UNKNOWN_EVENT, message)
     if handling is Handling.RIDE_OUT:
         message = "The Freeze is ridden out, with no drain."

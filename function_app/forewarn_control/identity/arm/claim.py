@@ -68,7 +68,7 @@ def _parse(resource_id: str, subscription_id: str) -> ComputeId:
         raise Forbidden(
             "other_subscription",
             f"The VM is in the subscription {parsed.subscription}, which this control plane does "
-            "not serve. Set control_url to that subscription's own.",
+            "not serve. Set control_url to the control plane of that subscription.",
         )
     return parsed
 

@@ -35,7 +35,9 @@ class Refusals:
         stranger = principal_id not in self._admitted
         if not self._each.left(principal_id) or (stranger and not self._strangers.left()):
             raise Unavailable(
-                "too_many_refusals", "ARM is not being asked, after many refusals. Call again."
+                "too_many_refusals",
+                "The control plane has refused many callers, so it has paused its look-ups in "
+                "ARM. Try again shortly.",
             )
 
     def charge(self, principal_id: str) -> None:

@@ -199,8 +199,8 @@ class Leases:
 def _protection_off() -> Clash:
     return Clash(
         "protection_off",
-        "This control plane has no role that may write scale-in protection. Deploy it "
-        "with the Bicep parameter instanceProtection = true; `forewarn serve` has none.",
+        "This control plane has no role that may write scale-in protection. Deploy it with the "
+        "Bicep parameter instanceProtection = true. `forewarn serve` cannot protect VMs.",
     )
 
 

@@ -77,7 +77,10 @@ def _blockers(outlook: Outlook, tracked: TrackedEvent) -> Iterator[Verdict]:
     queue = outlook.queue
     if tracked.key in queue and (ahead := queue[: queue.index(tracked.key)]):
         first = _label(draft.events[ahead[0]])
-        yield Verdict(Reason.QUEUED, f"{counted(len(ahead), 'event')} ahead of it, led by {first}.")
+        yield Verdict(
+            Reason.QUEUED,
+            f"{counted(len(ahead), 'event')} ahead in the queue, starting with {first}.",
+        )
 
 
 def _undrained_vms(draft: Draft, tracked: TrackedEvent) -> Iterator[Verdict]:
@@ -95,9 +98,9 @@ def _undrained_vms(draft: Draft, tracked: TrackedEvent) -> Iterator[Verdict]:
 def _users_of_budget(draft: Draft, budget: Budget, blocker: Verdict) -> Iterator[Verdict]:
     for vm_id, cause in sorted(budget.unavailable.items())[:MAX_VMS_EXPLAINED]:
         held_for = [_label(each) for each in draft.events.values() if vm_id in each.holders]
-        slot = f", and holds a slot for {listed(held_for)}" if held_for else ""
+        slot = f", and has a slot for {listed(held_for)}" if held_for else ""
         vm, why = budget.vms[vm_id], cause.replace("_", " ")
-        message = f"{vm.name} is unavailable ({why}){slot}. {vm.failing_check}"
+        message = f"{vm.name} is out ({why}){slot}. {vm.failing_check}"
         yield Verdict(blocker.reason, message.strip())
 
 

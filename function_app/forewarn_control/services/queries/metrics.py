@@ -20,11 +20,11 @@ def render_metrics(status: Status) -> bytes:
     for alert in status.alerts:
         alerts.labels(alert.group, alert.kind).set(alert.count)
 
-    members = gauge("members", "Members of the group.", "group")
-    available = gauge("available", "Members that are serving and hold no slot.", "group")
-    slots = gauge("slots", "How many members may be unavailable at once.", "group")
+    members = gauge("members", "VMs in the group.", "group")
+    available = gauge("available", "VMs that are serving and have no slot.", "group")
+    slots = gauge("slots", "How many VMs may be out at once.", "group")
     held = gauge("held", "1 while a hold is on.", "group")
-    unavailable = gauge("unavailable", "Unavailable VMs.", "group", "cause")
+    unavailable = gauge("unavailable", "VMs that are out of service.", "group", "cause")
     events = gauge("events", "Open events.", "group", "type", "stage")
     deadline = gauge(
         "next_last_moment_timestamp_seconds",

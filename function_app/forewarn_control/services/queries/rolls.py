@@ -95,9 +95,9 @@ def _turn_view(ticket: Ticket, events: Events) -> TurnView:
     tracked = events.get(ticket.event.key) if ticket.event else None
     is_called, note = ticket.state is TurnState.CALLED, ticket.note
     if is_called:
-        note = tracked.message if tracked else "It learns of its turn at its next heartbeat."
+        note = tracked.message if tracked else "The VM learns of its turn at its next heartbeat."
     elif ticket.state is TurnState.WORKING and tracked and _is_blocked(tracked):
-        note = f"Its reboot waits. {tracked.message}"
+        note = f"The reboot is waiting. {tracked.message}"
     has_slot = bool(tracked and tracked.holders)
     return TurnView(
         vm=ticket.vm_name,
@@ -130,6 +130,7 @@ def plan_view(draft: Draft, plan: Plan) -> RollPlan:
         turn_is_known=plan.turn_is_known,
         expected_s=plan.expected_s,
         warnings=plan.warnings,
+        by_fault_domain=plan.by_fault_domain,
     )
 
 

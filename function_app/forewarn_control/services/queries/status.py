@@ -118,7 +118,11 @@ def group_view(draft: Draft) -> GroupView:
 
 def _move_views(draft: Draft) -> Iterator[MoveView]:
     for move in moves_of(draft):
-        waits = f"It waits for {move.waits_for}." if move.waits_for else "It moves within a minute."
+        waits = (
+            f"It waits for {move.waits_for}."
+            if move.waits_for
+            else "It changes group within a minute."
+        )
         yield MoveView(name=move.scope.rpartition("/")[2], to=move.to, message=waits)
 
 

@@ -147,7 +147,10 @@ def held_by(key: str) -> str:
 
 
 def _in_place_of(key: str) -> Hold:
-    reason = f"The hold on {held_by(key)} cannot be read. Release it, or place it again."
+    reason = (
+        f"The hold on {held_by(key)} cannot be read. Lift it with `forewarn release`, or place it "
+        "again."
+    )
     return Hold(match="*", reason=reason, actor=CONTROL_PLANE, at=0, until=MAX_TIME, strict=False)
 
 
