@@ -180,7 +180,7 @@ class Feed:
         self._apply(Change.FINISHED, self._listed(now, event_id, started=True))
 
     def approve(self, now: float, vm: str, *event_ids: str) -> int:
-        """Release events for every VM that they name, whoever asks. Returns the HTTP status."""
+        """Approve events for every VM that they name, whoever asks. Returns the HTTP status."""
         self._catch_up(now)
         found = [(event_id, self._find(vm, event_id)) for event_id in event_ids]
         status = max((self._approval_status(event) for _, event in found), default=HTTPStatus.OK)

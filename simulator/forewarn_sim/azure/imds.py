@@ -20,7 +20,7 @@ MAX_REQUESTS_PER_S: Final = 5
 MAX_TOKEN_REQUESTS_PER_S: Final = 20
 MAX_LOGGED_REQUESTS: Final = 20_000
 OLDEST_TOKEN_API_VERSION: Final = "2018-02-01"
-# `Route.COMPUTE` and more.
+# The whole instance document, which includes what `Route.COMPUTE` returns.
 _WHOLE_INSTANCE: Final = "/metadata/instance"
 _IDENTITY_SELECTORS: Final = ("client_id", "object_id", "msi_res_id")
 
@@ -191,7 +191,7 @@ class Endpoint:
             self._faults.append(_Fault(routes or tuple(Route), None, times))
 
     def stall(self, route: Route = Route.EVENTS) -> None:
-        """Hold replies until `heal`, as Azure holds the first for up to two minutes."""
+        """Delay replies until `heal`. Azure may delay its first reply for up to two minutes."""
         with self._lock:
             self._stalls.setdefault(route, threading.Event())
 

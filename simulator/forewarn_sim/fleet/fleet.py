@@ -26,7 +26,7 @@ _OUTAGES: Final = {
 
 @dataclass(frozen=True)
 class Impact:
-    # From the event's start until the VM is hit. Azure often shows Started a little ahead.
+    # From the event's start until the VM stops or pauses. Azure often shows Started a little early.
     delay_s: float = 0
     # How long the VM is off or paused. None: a Freeze's stated length, or DEFAULT_DOWN_S.
     down_s: float | None = None

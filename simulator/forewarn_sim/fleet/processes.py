@@ -1,6 +1,6 @@
 """Child processes that are paused and killed together with their descendants.
 
-Run as a module, this is the reaper: it outlives a harness that was killed, and ends its children.
+Run as a module, this is the reaper. If the harness is killed, the reaper kills its children.
 """
 
 import os

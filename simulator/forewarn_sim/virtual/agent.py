@@ -1,4 +1,4 @@
-"""The shipped lifecycle on a virtual machine: this plays its disk, hooks, timer and sockets."""
+"""The real agent lifecycle on a simulated VM, with a simulated disk, hooks, timer and network."""
 
 import json
 import math
@@ -35,7 +35,7 @@ SHUTDOWN_S: Final = 2
 IMDS_LATENCY_S: Final = 0.01
 # An agent's timer may fire this early.
 TIMER_SLACK_S: Final = 0.001
-# Every VM declares it.
+# The task that every VM declares, for rolls to run.
 TASK: Final = "patch"
 
 
@@ -77,9 +77,9 @@ class Disk(NamedTuple):
 
     saved: Saved | None = None
     flag_file: bool = False
-    # The id of the own maintenance that was open.
+    # The id of the open `maintenance begin` request, if there was one.
     maintenance: str = ""
-    # The last answer that the state took in.
+    # The control plane's last answer, which the saved state reflects.
     answer: SyncAnswer | None = None
     turns: frozenset[str] = frozenset()
 
@@ -118,7 +118,7 @@ class Agent:
             lambda: self.conduct.condition.change(machine.trouble, self._clock.now)
         )
         voters.seat(machine, self.conduct)
-        # The call whose answer it still waits for, and the latest attempt at a task.
+        # The call whose answer the agent still waits for, and its latest attempt at a task.
         self._open_call: SyncRequest | None = None
         self._attempt = "", 0
         # What each run of the drain hook was told.
@@ -240,7 +240,9 @@ class Agent:
             for key, before, after in outcome.moves
             if after not in MOVES[before]
         )
-        self._checker.broken(Promise.RECORD, self.conduct.group, illegal, "Illegal move: ")
+        self._checker.broken(
+            Promise.RECORD, self.conduct.group, illegal, "Illegal change of stage: "
+        )
 
     def _now(self) -> Now:
         now, machine = self._clock.now, self._machine
@@ -314,7 +316,7 @@ class Agent:
         return run.hook != Hook.LEADER or self._machine is self._cluster.leader
 
     def _run_task(self, run: told.RunTask) -> None:
-        """It takes no notice of being asked to stop."""
+        """The simulated task ignores a request to stop."""
         machine = self._machine
         ok = not (TASK in machine.failing_hooks or self._dice.strikes(Fault.HOOK_FAILS))
 

@@ -1,4 +1,4 @@
-"""A spell in which everything goes wrong for a fleet, drawn from a seed."""
+"""A period in which everything goes wrong for a fleet. The seed chooses what happens."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -33,7 +33,7 @@ _REBOOTS: Final = (EventType.REBOOT, EventType.REDEPLOY)
 
 
 def random_rates(rng: Random) -> dict[Fault, float]:
-    """A small seed leaves some faults out and leans on others, since one fault can mask another."""
+    """A `--small` run omits some faults and raises others, since one fault can mask another."""
     return {fault: rate * rng.choice([0, 0.5, 1, 3]) for fault, rate in USUAL_RATES.items()}
 
 
@@ -185,7 +185,8 @@ class Chaos:
         agent.set_skew(self._rng.choice([-3 * HOUR, -600, -45, -3, 3, 45, 600, HOUR, 9 * HOUR]))
 
     def control_plane_outage(self, machine: Machine) -> None:
-        # An outage strikes every group, so a fleet of many has no more of them than a fleet of one.
+        # An outage affects every group, so a fleet of many groups gets no more outages than a fleet
+        # of one.
         if self._rng.random() * len(self._groups) < 1:
             self._world.control.go_down(self._rng.choice([10, 45, 200, 900]))
 
@@ -253,7 +254,8 @@ class Chaos:
         )
 
     def _swap_disk(self, machine: Machine, disk: Disk) -> None:
-        # If the control plane never heard of a drain, the old disk was the only witness.
+        # Do not swap the disk of a drained VM before the control plane has heard of the drain: that
+        # disk holds the only record of it.
         told = self._world.agents[machine].conduct.condition.drain_told_at <= self._world.clock.now
         if told or not (machine.out or machine.workload.parked):
             self._operator.swap_disk(machine, disk)
@@ -311,7 +313,7 @@ class Chaos:
     def _replace_after(
         self, machine: Machine, case: Case | None = None, after_s: float = 0
     ) -> None:
-        """Azure reuses a name once no event bears it."""
+        """Brings the VM back, or adds one of the same name, once no event names the old VM."""
 
         def replace_it() -> None:
             if (case and not case.over) or (not machine.exists and self._cloud.open_cases(machine)):

@@ -16,7 +16,7 @@ from forewarn_sim.virtual.clock import Clock
 from forewarn_sim.virtual.machine import POLL_S, Machine, Power, Spec, Watcher
 from forewarn_sim.virtual.timeline import Timeline, short
 
-# From `Started` until the VM feels it.
+# From `Started` until the VM stops or pauses.
 IMPACT_DELAY_S: Final = 3.0
 UNKNOWN_FREEZE_S: Final = 30
 # A Redeploy takes this many times as long as a Reboot.
@@ -60,7 +60,7 @@ class Cloud:
         self.machines: list[Machine] = []
         self.cases: dict[str, Case] = {}
         self._timeline, self._quirks, self._watcher_for = timeline, quirks, watcher_for
-        # Apart from every other die, so that a seed's events are the same whoever watches them.
+        # A random generator of its own, so that a seed gives the same events under every strategy.
         self._rng = Random(f"cloud {seed}")
         self._feeds: dict[str, Feed] = {}
 
@@ -145,7 +145,7 @@ class Cloud:
 
 
 class Arm(LocalDirectory):
-    """Says truly what has become of a VM."""
+    """A stand-in for ARM, which always knows whether a VM was deleted or deallocated."""
 
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud

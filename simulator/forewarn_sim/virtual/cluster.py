@@ -1,4 +1,4 @@
-"""Who leads a group whose VMs have a `leader` hook, and how their hooks hand that on."""
+"""Which VM leads a group that has a `leader` hook, and how hooks hand over leadership."""
 
 import json
 from collections.abc import Mapping
@@ -16,13 +16,13 @@ class Cluster:
 
     @property
     def leader(self) -> Machine | None:
-        """One that has died is replaced, as by an election."""
+        """A leader that has died is replaced, as by an election."""
         if self._leader is None or self._leader.power not in (Power.ON, Power.PAUSED):
             self._leader = next((each for each in self.members if each.serving), None)
         return self._leader
 
     def hand_over(self, machine: Machine, told: Mapping[str, str], *, bracing: bool) -> bool:
-        """To the peer whose event is furthest off, knowing only what the hook is told.
+        """Hands leadership to the peer whose event is furthest off, going by the hook's variables.
 
         A `brace` fails if that peer's event comes first, and a `drain` goes on regardless.
         """
@@ -41,7 +41,7 @@ class Cluster:
         own_turn = machine.clock.now + machine.skew_s + int(told["FOREWARN_SECONDS_LEFT"] or 0)
         if best is None or turn_of(best) <= (own_turn if bracing else 0):
             return not bracing
-        machine.note(f"hands the lead to {best.name}")
+        machine.note(f"hands leadership to {best.name}")
         self._leader = best
         self.handovers += 1
         return True

@@ -1,4 +1,4 @@
-"""The shipped control plane, with the network before it and its timer.
+"""The shipped control plane, with a simulated network and timer.
 
 Each call runs on an instance of its own, as it may in Azure Functions.
 """
@@ -48,7 +48,8 @@ class Control:
     ) -> None:
         self._clock, self._dice, self._timeline, self._checker = clock, dice, timeline, checker
         self._database = SqliteStore(":memory:")
-        # It reads and writes at once, with no fault, and unseen by the checker.
+        # This instance reads and writes with no delay and no fault, and the checker does not see
+        # it.
         self.direct = ControlPlane(
             LimitedStore(self._database), directory, clock=lambda: clock.now, random=dice
         )
@@ -62,7 +63,7 @@ class Control:
 
     def use_hostile_queue(self) -> None:
         self.direct = replace(self.direct, queue=partial(random_queue, self._dice))
-        # What an alert foresees, it foresees of the real queue.
+        # Alerts predict what the real queue will do, so they cannot be judged under a random queue.
         self._checker.unjudged.add(Promise.WARNING)
 
     def is_down(self) -> bool:

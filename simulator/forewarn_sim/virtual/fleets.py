@@ -26,7 +26,7 @@ _HOOK_SETS: Final = (
 _HOOK_WEIGHTS: Final = (7, 2, 3, 2, 1, 1, 1)
 # One group in three has these too.
 _CLUSTER_HOOKS: Final = ("brace", "unbrace", "leader")
-# So that one name is the start of others.
+# In this order, one VM's name is a prefix of others: web_1, web_10 and web_11.
 _INSTANCE_IDS: Final = (1, 10, 11, 0, *range(2, 10), *range(12, 100))
 
 
@@ -84,7 +84,7 @@ def random_quirks(rng: Random) -> Quirks:
 def random_rule(rng: Random, group: Group) -> str:
     """A `[[groups]]` entry of the policy."""
     lines = ["[[groups]]", f'match = ["{group.name}", "{group.new_tag}"]']
-    # A cluster whose driver is asked needs no floor, and is often given none.
+    # A cluster with `can_spare` needs no `min_available`, and is often given none.
     if group.quorum and not (group.specs[0].voters and rng.random() < 0.7):
         lines.append(f"min_available = {len(group.specs) // 2 + 1}")
     opens = START + rng.randint(-10, 25) * MINUTE
@@ -109,7 +109,7 @@ def random_rule(rng: Random, group: Group) -> str:
 
 
 def _specs(rng: Random, vms: Sequence[Vm]) -> list[Spec]:
-    """VMs of one image, of which a few are of an older one or are on trial."""
+    """VMs of one image, except for a few that have another image or only observe."""
 
     def image() -> tuple[tuple[str, ...], float | None, float]:
         hooks = rng.choices(_HOOK_SETS, _HOOK_WEIGHTS)[0]

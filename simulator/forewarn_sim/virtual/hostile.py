@@ -1,4 +1,4 @@
-"""A queue with no order and no manners. Only the guard keeps it from doing harm."""
+"""A queue that acts at random. Only the guard keeps it from doing harm."""
 
 from collections.abc import Callable
 from random import Random
@@ -15,12 +15,12 @@ PUSH_CHANCE: Final = 0.5
 GIVE_BACK_CHANCE: Final = 0.02
 _ON_A_WHIM: Final = Verdict(Reason.BACKING_OFF, "The queue has changed its mind.")
 
-# It does something to the event of this key, and says whether anything came of it.
+# Acts on the event that has this key, and returns whether anything changed.
 Act = Callable[[Guard, str], bool]
 
 
 def push(guard: Guard, key: str) -> bool:
-    """Ask for the release first, whether or not the event has been admitted."""
+    """Ask for the go-ahead and then for slots, so that the guard is also asked out of order."""
     before = guard.draft.events[key]
     guard.release(before)
     guard.admit(before)
@@ -29,7 +29,7 @@ def push(guard: Guard, key: str) -> bool:
 
 
 def give_back(guard: Guard, key: str) -> bool:
-    """Any admission that has not led to a release, or to work, may be withdrawn in good time."""
+    """Take an event's slots back, unless it has its go-ahead, is due, or has begun its work."""
     tracked = guard.draft.events[key]
     ticket = guard.draft.ticket_of(tracked)
     is_in_hand = ticket is not None and (ticket.kept_out or ticket.state in AT_WORK)

@@ -85,7 +85,7 @@ class Machine:
         self.watching = False
         self.feed_fails = False
         self.failing_hooks: set[str] = set()
-        # It has left the traffic; and a drain has succeeded since it did.
+        # `out`: the VM has left the traffic. `drained`: a drain has succeeded since then.
         self.out = self.drained = False
         self.listeners: list[Callable[[], None]] = []
         self._timeline, self._poll_phase_s = timeline, poll_phase_s
@@ -127,7 +127,7 @@ class Machine:
             self._changed()
 
     def in_process(self, job: Job) -> Job:
-        """The job as part of the watcher's process: it waits out a pause, and dies with it."""
+        """Ties the job to the watcher's process, so it waits during a pause and dies in a crash."""
         process = self._process
 
         def run() -> None:

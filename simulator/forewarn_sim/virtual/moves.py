@@ -1,4 +1,4 @@
-"""Each move that an event makes in the control plane, held to the table of legal ones."""
+"""Checks each change of an event's stage in the control plane against the table of legal moves."""
 
 from collections.abc import Iterator
 

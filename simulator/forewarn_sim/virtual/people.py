@@ -82,7 +82,8 @@ class Operator:
         agents, disk = self._world.agents, self._world.agents[source].snapshot()
         parked = source.workload.parked
         if disk.saved and is_all_it_drained_for(disk.saved):
-            # That is how an image is captured, so its drain is taken to leave nothing behind.
+            # The disk was drained only for a shutdown, as when an image is captured. Such a drain
+            # is assumed to leave nothing on the copy.
             disk, parked = disk._replace(flag_file=False), False
 
         def copy(machine: Machine) -> None:

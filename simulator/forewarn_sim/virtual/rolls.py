@@ -49,7 +49,7 @@ def view_of(world: World, group: str) -> RollView | None:
 
 
 def schedule_rolls(world: World, rng: Random, group: Group) -> None:
-    """Into the storm, for half of the groups."""
+    """For half of the groups, start a roll during the faults, and sometimes a `drain` too."""
 
     def begin(kind: str) -> None:
         machines = [m for m in world.cloud.machines if m.spec.group == group.name and m.is_awake]
@@ -71,7 +71,7 @@ def schedule_rolls(world: World, rng: Random, group: Group) -> None:
 
 
 class RollRun:
-    """It returns only those VMs that the roll shows as failed. Any other must come back itself."""
+    """Steers one roll. It undrains only failed VMs: the rest must recover by themselves."""
 
     def __init__(self, world: World, group: str, rng: Random) -> None:
         self._world, self._group, self._rng = world, group, rng
@@ -94,7 +94,7 @@ class RollRun:
             [t for t in roll.turns if t.state is TurnState.FAILED and t.is_out] if roll else []
         )
         if world.clock.now > self._began_at + 3 * PATIENCE_S:
-            finding = "the roll has not come to rest, long after it was cancelled"
+            finding = "the roll was cancelled long ago, but has not ended or still has VMs out"
             world.checker.broken(Promise.ROLL, world.checker.bearer(self._group), [finding])
         elif roll and not roll.ended_at:
             self._steer(roll)

@@ -1,4 +1,4 @@
-"""One seed, from the first boot to the checker's last word."""
+"""Runs one seed, from the first boot until the checker's final verdict."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -12,7 +12,8 @@ from forewarn_sim.virtual.fleets import mixed_fleet, random_quirks, random_rule,
 from forewarn_sim.virtual.rolls import schedule_rolls
 from forewarn_sim.virtual.world import World
 
-# A group has one incident for each VM, and this many more: some have room to breathe, some none.
+# A group has one incident for each VM, and a random number more in this range, so that some groups
+# are much busier than others.
 EXTRA_INCIDENTS: Final = (4, 18)
 
 
@@ -29,10 +30,10 @@ class Report:
     faults: dict[str, int]
     # The records in history, by step.
     steps: dict[str, int]
-    # Of the whole timeline. Two runs that differ in anything differ in this.
+    # A hash of the whole timeline, to show whether two runs were the same.
     digest: str
     violation: Violation | None
-    # Up to the violation, for its group alone. With no violation it is whole.
+    # With a violation, only the lines about its group. Otherwise, the whole timeline.
     timeline: list[str]
 
 

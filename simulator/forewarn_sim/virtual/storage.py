@@ -21,7 +21,7 @@ from forewarn_sim.virtual.faults import Dice, Fault
 from forewarn_sim.virtual.moves import Moves
 
 USUAL_LATENCY_S: Final = (0.003, 0.02)
-# Long enough to outlast the claim on a pass.
+# Long enough for a caller's claim on a pass to expire.
 SLOW_LATENCY_S: Final = (0.2, 12.0)
 
 
@@ -67,7 +67,9 @@ class FaultyStore:
             self._checker.commits.committed(self._reading, partition, rows)
             if any(key.startswith(EVENT.prefix) for key in rows):
                 for group, finding in self._moves.illegal_in(partition):
-                    self._checker.broken(Promise.RECORD, group, [finding], "Illegal move: ")
+                    self._checker.broken(
+                        Promise.RECORD, group, [finding], "Illegal change of stage: "
+                    )
         if self._meets(Fault.COMMIT_REPORTS_ERROR):
             raise self._dice.choice([Conflict, StoreError])("injected after the commit")
         return etags

@@ -39,7 +39,11 @@ class Voters:
         self._recount(name)
 
     def why_not_spare(self, machine: Machine, told: Mapping[str, str]) -> str:
-        """Empty for a yes. It knows the cluster, and of other VMs only what the hook is told."""
+        """Why `can_spare` says no, or empty for a yes.
+
+        Like a real hook, it can see the cluster, but learns which VMs are going only from its
+        variables.
+        """
         if told["FOREWARN_GROUP_SIZE"] == "1" and len(self.names) > 1:
             return "This VM is alone in its group, so it cannot know who else is going."
         staying = self._voting - {machine.name, *told["FOREWARN_GOING"].split(",")}

@@ -17,7 +17,8 @@ class Workload:
         self.sync_s = sync_s
         # Put on standby by `drain`. That outlasts a boot or a reimage, and `health` still passes.
         self.parked = False
-        # Stopped by a `drain` that has no other hook beside it. Only a boot starts it again.
+        # Stopped by `drain`, on a VM with no `recover`, `health` or `ready` hook. Only a boot
+        # starts it again.
         self.stopped = False
         self.sick = False
         self.in_sync = True

@@ -61,7 +61,7 @@ class World:
         self.control.close()
 
     def later(self, delay_s: float, job: Job) -> None:
-        """Do something that the world must not be judged at rest without, such as a repair."""
+        """Schedule a job, such as a repair, that must run before the world counts as at rest."""
 
         def run() -> None:
             self._unfinished -= 1
@@ -82,7 +82,7 @@ class World:
         self._settle()
         for probe in probes:
             if probe.event.approved_at is None:
-                finding = "with the faults over, a restart that fits the budget was never approved"
+                finding = "after the faults ended, a restart that fits the budget was not approved"
                 self.checker.broken(Promise.RECOVERY, probe.machines[0].spec.group, [finding])
         self.checker.finished([asdict(record) for record in self.control.history()])
 
@@ -106,7 +106,7 @@ class World:
         return bool(self._unfinished or self.cloud.open_cases() or self.control.is_down() or waking)
 
     def _restart_the_stranded(self) -> None:
-        """As a person would, whose drain hook has stopped a service that nothing starts."""
+        """Reboot each VM whose drain stopped a service that nothing starts, as a person would."""
         for machine, agent in self.agents.items():
             report = agent.conduct.report
             stranded = machine.workload.stopped or (

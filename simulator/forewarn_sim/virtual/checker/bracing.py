@@ -1,4 +1,4 @@
-"""What a VM owes around a Freeze that it rides out, and before its OS shuts down."""
+"""What an agent must do around a Freeze that it rides out, and before its OS shuts down."""
 
 from collections.abc import Iterator
 
@@ -25,9 +25,9 @@ def to_brace(vm: Conduct) -> Iterator[Duty]:
 def against_bracing(vm: Conduct, event_id: str, now: float) -> Iterator[str]:
     event = vm.own.get(event_id)
     if vm.observe:
-        yield "it only observes"
+        yield "its agent is set only to observe"
     elif vm.knows_feed and not (event and event.type == "Freeze"):
-        yield "no such Freeze names it"
+        yield "no such Freeze names the VM"
     elif vm.knows_feed and event and event.not_before and not vm.is_due(event, now):
         yield "the Freeze's last moment has not come"
 
@@ -41,7 +41,7 @@ def against_unbracing(vm: Conduct, now: float) -> Iterator[str]:
 def to_let_go(vm: Conduct) -> Iterator[Duty]:
     if vm.held_at is not None and vm.awake_since is not None:
         by = max(vm.held_at + vm.lead_s, vm.awake_since)
-        yield Duty(by, f"{vm.name} holds its shutdown for longer than its lead")
+        yield Duty(by, f"{vm.name} delays its shutdown for longer than `drain_lead_s`")
 
 
 def against_shutting_down(vm: Conduct, now: float) -> Iterator[str]:

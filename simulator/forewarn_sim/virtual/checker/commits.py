@@ -34,7 +34,7 @@ class Commits:
     def __init__(self, docket: Docket) -> None:
         self._docket = docket
         self.policy_since = docket.clock.now
-        # Until when an alert said that a limit would break for each VM.
+        # For each VM: until when an open alert warned that its event would break a limit.
         self.warned_until: dict[Conduct, float] = {}
         self.consented: set[str] = set()
 
@@ -146,7 +146,7 @@ class Commits:
                 self._judge(decision, "approved", records, forced=forced)
 
     def _judge_ticket(self, reading: Reading, partition: str, ticket: Json) -> None:
-        """Each attempt at a roll's work is a release of its own, and so is a task's reboot."""
+        """Each attempt at a roll's work needs a new go-ahead, and so does a task's reboot."""
         ledger, key = self._docket.ledger, (ticket["event"]["id"], ticket["attempt"])
         data = ledger.partitions[partition].get(EVENTS + key[0])
         releases = {"working": ledger.attempts, "rebooting": ledger.reboots}.get(ticket["state"])
@@ -160,7 +160,8 @@ class Commits:
         self, decision: decisions.Decision, step: str, records: Sequence[Json], *, forced: bool
     ) -> None:
         event, approving = decision.event, step == "approved"
-        lead = f"The {event['type']} {short(event['id'])} was {step}, but "
+        outcome = "got its go-ahead" if approving else "got its slots"
+        lead = f"The {event['type']} {short(event['id'])} {outcome}, but "
         judge = partial(self._docket.broken, group=self._docket.bearer(decision.group), lead=lead)
         judge(Promise.RECORD, findings=record.explained(decision.row, step, records))
         if Exemption.FORCE.covers(forced):
@@ -172,7 +173,7 @@ class Commits:
     def _decision(
         self, reading: Reading, partition: str, row: Json, at: float
     ) -> decisions.Decision:
-        """Reports and policy are as the caller found them."""
+        """Uses the reports and the policy as the deciding call read them, which may be stale."""
         rows, fleet = self._docket.ledger.partitions[partition], reading.partitions[FLEET]
         group = next(values(rows, HEAD))["group"]
         vms = values(reading.partitions[partition], MEMBERS)

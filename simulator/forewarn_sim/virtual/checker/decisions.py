@@ -1,4 +1,4 @@
-"""Judging a stored admission or release against the Barrier and the gates."""
+"""Judges each stored decision to give slots or a go-ahead, by the Barrier and Policy promises."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ from forewarn_sim.virtual.checker.exemptions import Exemption
 from forewarn_sim.virtual.checker.policy_file import Limits, matches
 from forewarn_sim.virtual.checker.rows import Json, report_in, terms_of
 
-# A head start may be this many times the group's longest drain, which its event may have cut short.
+# A head start may be this many times the group's longest drain. The margin is wide because Azure
+# may have cut that drain short by starting its event.
 HEAD_START_DRAINS: Final = 3
 
 
@@ -20,7 +21,7 @@ class Decision:
     at: float
     # The event's row, as it was committed.
     row: Json
-    # By `vm_id`, those that have left aside.
+    # The group's VMs by `vm_id`, without those that have left the group.
     vms: dict[str, Json]
     turns: Collection[Json]
     limits: Limits
@@ -35,7 +36,7 @@ class Decision:
 
     @cached_property
     def reports(self) -> dict[str, Json]:
-        """What each VM that it names has said of it, by `vm_id`."""
+        """What each VM that the event names has reported about the event, by `vm_id`."""
         found = {vm_id: report_in(vm, self.event["id"]) for vm_id, vm in self.vms.items()}
         named = {name.lower() for name in self.event["resources"]}
         return {
@@ -58,7 +59,7 @@ class Decision:
         return next((each for each in called if each["event"]["id"] == self.event["id"]), None)
 
     def was_given(self, flag: str) -> bool:
-        """By the person who asked for this own work."""
+        """Whether the person who asked for this own work gave the flag."""
         return any(each.get(flag) for each in (self.turn or {}, *self.reports.values()))
 
     def name_of(self, vm_id: str) -> str:
@@ -74,18 +75,18 @@ def barrier(decision: Decision) -> Iterator[str]:
     }
     for name in terms_of(decision.row["grant"])[1]:
         if name not in drained:
-            yield f"{name} had not reported drained for this admission"
+            yield f"{name} had not reported a finished drain since it got this slot"
 
 
 def rules(decision: Decision, *, approving: bool) -> Iterator[str]:
-    """What must hold at an admission, and again at a release."""
+    """What must be true when an event gets its slots, and again when it gets its go-ahead."""
     event, limits, now = decision.event, decision.limits, decision.at
     agents = decision.agents
     reporting = {decision.name_of(vm_id).lower() for vm_id in decision.reports}
     if reporting != {name.lower() for name in event["resources"]}:
-        yield "not every VM that it names had reported it"
+        yield "some of its VMs had not reported the event"
     if any(agent["observe"] for agent in agents):
-        yield "one of its VMs only observes"
+        yield "the agent on one of its VMs is set only to observe"
     if event["type"] not in ("Freeze", "Reboot", "Redeploy", "Terminate", "Maintenance"):
         yield f"a {event['type']} is never brought forward"
     if decision.is_platform:
@@ -95,7 +96,7 @@ def rules(decision: Decision, *, approving: bool) -> Iterator[str]:
             return
         mode = limits.approval(event["type"])
         if mode == "never" or (mode == "manual" and not decision.consented):
-            yield f"approval is {mode!r}, and nobody consented"
+            yield f"the policy's `approval` is {mode!r}, and nobody consented"
     elif event["type"] != "Maintenance":
         return
     if decision.was_given("despite_hold"):

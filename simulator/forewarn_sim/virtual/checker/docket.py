@@ -21,7 +21,7 @@ class Promise(StrEnum):
     BYSTANDER = "Bystander"
     WARNING = "Warning"
     SERVICE = "Service"
-    # Gates are obeyed: strict holds and blackouts, `approval` and `observe`.
+    # Strict holds, strict blackouts, the policy's `approval` and an agent's `observe` are obeyed.
     POLICY = "Policy"
     ROLL = "Roll"
 
@@ -43,10 +43,10 @@ class Docket:
         self.clock, self.timeline = clock, timeline
         self.vms: dict[str, Conduct] = {}
         self.groups: defaultdict[str, list[Conduct]] = defaultdict(list)
-        # The group that bears each name, since a tag can give it a new one.
+        # For each name that a new tag has given a group: the group's original name.
         self.bearers: dict[str, str] = {}
         self.ledger = Ledger()
-        # By the group's first name.
+        # Each group's latest roll, by the group's original name.
         self.rolls: dict[str, Rolled] = {}
 
     def broken(self, promise: Promise, group: str, findings: Iterable[str], lead: str = "") -> None:

@@ -1,4 +1,4 @@
-"""What a VM owes, given what it has been shown: to drain in time, and to recover, but not early."""
+"""What an agent must do about its events: drain in time, and recover neither early nor late."""
 
 from collections.abc import Iterator
 from typing import Final, NamedTuple
@@ -26,7 +26,7 @@ class Duty(NamedTuple):
 
 
 def started_up_at(vm: Conduct, awake_since: float) -> float:
-    """From when a running agent answers for its deadlines."""
+    """The time from which a running agent is expected to meet its deadlines."""
     is_starting = Exemption.STARTING_UP.covers(vm.stepped_at < awake_since + STARTS_WITHIN_S)
     return awake_since + STARTS_WITHIN_S if is_starting else vm.stepped_at
 
@@ -41,7 +41,8 @@ def to_drain(vm: Conduct) -> Iterator[Duty]:
         last_moment = 0 if preempt else event.not_before - vm.lead_s
         able_at = max(vm.shown_at[event.id], started_up_at(vm, vm.awake_since))
         by = max(last_moment + vm.slow_s + CLOCK_SLACK_S, able_at)
-        # A drain that failed before the last moment excuses nothing, whatever its back-off.
+        # A drain that failed before the last moment must be tried again then, whatever its
+        # back-off.
         failed_at = vm.drain_failed_at.get(event.id)
         tried = failed_at is not None and (preempt or vm.is_due(event, failed_at))
         if not vm.out:
@@ -53,7 +54,7 @@ def to_drain(vm: Conduct) -> Iterator[Duty]:
 
 def to_recover(vm: Conduct) -> Iterator[Duty]:
     busy = vm.own or vm.own_work or vm.draining or vm.recovering or vm.moving or vm.shutdown
-    # Once `recover` has run, it is for the `health` hook to return the traffic.
+    # Once `recover` has run, the VM takes traffic only when the `health` hook passes.
     warming = "health" in vm.hooks and (vm.recovered or "recover" not in vm.hooks)
     if vm.awake_since is None or not vm.out or not vm.polled_since_boot or busy or warming:
         return
@@ -68,7 +69,7 @@ def unchecked(vm: Conduct, picture: Picture) -> Iterator[str]:
     if picture.phase == "serving" and picture.healthy and picture.ready:
         for hook in ("health", "ready"):
             if hook in vm.hooks and hook not in vm.passed:
-                yield f"{vm.name} says that it serves, and `{hook}` has not passed since it booted"
+                yield f"{vm.name} reports that it serves, but `{hook}` has not passed since boot"
 
 
 def reasons_to_stay_drained(vm: Conduct, ledger: Ledger, now: float) -> Iterator[str]:
@@ -77,7 +78,7 @@ def reasons_to_stay_drained(vm: Conduct, ledger: Ledger, now: float) -> Iterator
     if vm.shutdown:
         yield "its OS is shutting down"
     if vm.is_at_work:
-        yield "its own maintenance has not ended"
+        yield "own work is still running on the VM"
     for event in vm.own.values() if vm.knows_feed else ():
         if event.not_before is None:
             if not (
@@ -85,7 +86,7 @@ def reasons_to_stay_drained(vm: Conduct, ledger: Ledger, now: float) -> Iterator
             ):
                 yield f"{_name(event)} has started and is still listed"
         elif _acts_on_admission(vm, event, ledger) and not vm.rides_out(event):
-            yield f"it is admitted for {_name(event)}"
+            yield f"it has a slot for {_name(event)}"
     for event_id in sorted(vm.expected_ends):
         if now < vm.gone_at.get(event_id, now) + ENDING_GRACE_S - CLOCK_SLACK_S:
             yield "it expects to be deleted or evicted"
@@ -120,7 +121,7 @@ def _cannot_wait(vm: Conduct, event: Shown, now: float) -> bool:
 
 
 def _acts_on_admission(vm: Conduct, event: Shown, ledger: Ledger) -> bool:
-    """It has said that it holds an admission, and the stored one is that one still."""
+    """Whether the VM has reported a slot for the event, and that same slot is still stored."""
     reports = vm.report.picture.events if vm.report else ()
     held = [each.admission for each in reports if each.event.id == event.id]
     stored = filter(None, (row["admission"] for row in ledger.slots_of(vm.vm_id, event.id)))

@@ -1,7 +1,7 @@
 """Everything that the checker lets pass, and how long it waits.
 
-docs/internals/simulation.md gives the reason for each, and a test holds the two lists together.
-A check that fails is mended in the product. Add nothing here that a user would not accept.
+docs/internals/simulation.md gives the reason for each exemption, and a test keeps the two lists the
+same. When a check fails, fix the product. Add nothing here that a user would not accept.
 """
 
 from enum import Enum
@@ -28,21 +28,21 @@ class Exemption(Enum):
     RETAGGING = "Retagged lone VMs"
 
     def covers(self, condition: object) -> bool:
-        """Marks the place where a check gives way."""
+        """Returns the condition. The call marks where a check applies this exemption."""
         return bool(condition)
 
 
-# Late news: how old a peer's trouble may be, and a yes from `can_spare`.
+# Late news: how long a peer's failure may go unnoticed, and how old a yes from `can_spare` may be.
 NOTICED_WITHIN_S: Final = 60
 YES_LASTS_S: Final = 15
-# Starting up: from an agent's start until it has polled, and after a boot been told the time.
+# Starting up: how long a new agent may take to poll and, after a boot, to be told the time.
 STARTS_WITHIN_S: Final = 6
-# The clock: beyond the length of the call in which the agent was told the time.
+# The clock: how late an agent may be, on top of the length of the call that told it the time.
 CLOCK_SLACK_S: Final = 2
 
 # How soon a drained VM that nothing needs must begin to recover, or try again.
 RECOVERS_WITHIN_S: Final = 120
-# How long a VM may stay out with no alert: for no reason, for an event, and for work that runs.
+# How long a VM may stay out with no alert: with no event, with an event, and with own work running.
 IDLE_OUT_S: Final = 20 * 60
 EVENT_OUT_S: Final = 60 * 60
 WORK_OUT_S: Final = 4 * 3600 + IDLE_OUT_S

@@ -1,4 +1,4 @@
-"""The checker's entrance: the world tells it each thing that happens, and it judges at once."""
+"""The checker's entry point. The simulation reports what happens, and each step is judged."""
 
 import math
 from collections import deque
@@ -38,14 +38,15 @@ class Checker(Docket):
     def __init__(self, clock: Clock, timeline: Timeline) -> None:
         super().__init__(clock, timeline)
         self.commits = Commits(self)
-        # When the last two undisturbed sweeps began.
+        # When the last two sweeps that met no fault began.
         self._sweeps = deque([0.0, 0.0], maxlen=2)
         self._up_since = clock.now
         self._review_at: dict[str, float] = {}
-        # VMs that an operator asked a neighbour to approve for, and when each was heard again.
+        # The VMs for which an operator ran `approve --vm --force`, which has another VM of the same
+        # set send the approval. With each, when the control plane next heard from that VM.
         self._orders: dict[Conduct, float] = {}
 
-    # What operators and the weather do.
+    # What operators do, and outages of the control plane.
 
     def control_plane_down(self, until: float) -> None:
         self._up_since = until + NEXT_SWEEP_S
@@ -87,7 +88,7 @@ class Checker(Docket):
         vm.journalled(entries, self.clock.now)
         for event in (vm.own[each.event_id] for each in entries if each.step == "approved"):
             if not duties.may_approve_unaided(vm, event, self.clock.now):
-                finding = f"{vm.name} took it on itself to approve {short(event.id)}"
+                finding = f"{vm.name} approved {short(event.id)} without a go-ahead"
                 self.broken(Promise.BARRIER, vm.group, [finding])
 
     def traffic_set(self, vm: Conduct, *, out: bool) -> None:
@@ -120,7 +121,9 @@ class Checker(Docket):
 
     def shutdown_released(self, vm: Conduct) -> None:
         findings = bracing.against_shutting_down(vm, self.clock.now)
-        self.broken(Promise.DEADLINE, vm.group, findings, f"{vm.name} let its OS go, though ")
+        self.broken(
+            Promise.DEADLINE, vm.group, findings, f"{vm.name} allowed its shutdown, though "
+        )
         vm.held_at = None
 
     def reported(self, vm: Conduct, request: SyncRequest) -> None:
@@ -172,7 +175,9 @@ class Checker(Docket):
 
     def _judge_drained(self, vm: Conduct, event_id: str) -> None:
         if not vm.is_drained_for(event_id, "Maintenance"):
-            self.broken(Promise.BARRIER, vm.group, [f"{vm.name} was cleared to patch undrained"])
+            self.broken(
+                Promise.BARRIER, vm.group, [f"{vm.name} got a go-ahead to patch while undrained"]
+            )
 
     def _judge_go_ahead(
         self, vm: Conduct, event_id: str, leave: Leave | None, deed: str = "patch"
@@ -216,7 +221,7 @@ class Checker(Docket):
             return
         act = self._act(event, named, leave, approving=True)
         self.broken(Promise.BUDGET, sender.group, budget.broken_limits(act), lead)
-        at_work = (f"{vm.name} is in mid-work" for vm in named if vm.is_at_work)
+        at_work = (f"work is running on {vm.name}" for vm in named if vm.is_at_work)
         self.broken(Promise.ROLL, sender.group, at_work if event.is_platform else (), lead)
 
     # What the control plane does.
@@ -255,7 +260,7 @@ class Checker(Docket):
         for vm in self.vms.values():
             if vm.awake_since is None:
                 if vm.is_member:
-                    yield vm.group, f"{vm.name} is gone, and still a member"
+                    yield vm.group, f"{vm.name} is gone, but its group still counts it"
             elif vm.condition.trouble:
                 yield vm.group, f"{vm.name} is still {vm.condition.trouble}"
             elif vm.braced and "unbrace" in vm.hooks:
@@ -278,7 +283,7 @@ class Checker(Docket):
         if (vm.shutdown or vm.has_just_shut_down) and not vm.observe:
             return
         if not vm.own and not vm.own_work:
-            self.broken(Promise.BYSTANDER, vm.group, [f"{left}, and no event names it"])
+            self.broken(Promise.BYSTANDER, vm.group, [f"{left}, but no event names it"])
         elif vm.observe:
             self.broken(Promise.POLICY, vm.group, [f"{left}, though it only observes"])
         elif pressing := duties.pressing(vm, self.clock.now):
@@ -300,7 +305,7 @@ class Checker(Docket):
                 Promise.WARNING,
                 vm.group,
                 findings,
-                f"No alert foretold that {vm.name}'s deadline would drain it, so that ",
+                f"No alert warned that {vm.name} would drain at its last moment. Now ",
             )
 
     def _judge_early_drain(self, vm: Conduct) -> None:
@@ -351,7 +356,8 @@ def _against_approval(
         yield "no such approval was stored"
     told_at = sender.answer.time if sender.answer else 0
     for vm in named:
-        # A swap of a neighbour's disk undoes its drain, which the sender learns only from a pass.
+        # Swapping another named VM's disk undoes that VM's drain. The sender learns of that only
+        # after the control plane's next pass.
         is_unknowable = vm is not sender and told_at < vm.swap_told_at + SWEEP_S
         if not (vm.out or vm.rides_out(event) or Exemption.LOST_DISK.covers(is_unknowable)):
             yield f"{vm.name} is taking traffic"
@@ -365,4 +371,4 @@ def _unsettled_in(head: Json, rows: Mapping[str, str]) -> Iterator[str]:
     for order in values(rows, "f|"):
         yield f"the order to approve for {order['vm_name']} still stands"
     if head["unavailable"]:
-        yield f"{', '.join(head['unavailable'])} still counts as unavailable"
+        yield f"{', '.join(head['unavailable'])} still counts as out"

@@ -14,7 +14,11 @@ def _is_clear(vm: Conduct, event_id: str) -> bool:
 
 
 def step_of(vm: Conduct, record: Json) -> Step:
-    """As the agent wrote it. History may know of a drain that a swap of its disk lost."""
+    """The journal step that a history record came from.
+
+    History may say `hit_drained` where the agent wrote `hit_undrained`, because the control plane
+    knew of a drain that a disk swap made the agent forget.
+    """
     step = Step(record["step"], record["reason"], record["event_id"], record["message"])
     drained = (each.event_id for each in vm.journal if each.step == "drained")
     if step in vm.journal or step.event_id not in vm.blurred.intersection(drained):
@@ -38,7 +42,7 @@ def announced(vm: Conduct, answer: SyncAnswer, ledger: Ledger) -> Iterator[str]:
     for decision in answer.decisions:
         event_id, approval = decision.event_id, decision.approval
         if decision.admission and (event_id, decision.admission) not in ledger.admissions:
-            yield f"{vm.name} was told of an admission of {event_id[:8]} that is not stored"
+            yield f"{vm.name} was told of a slot for {event_id[:8]} that is not stored"
         terms = (approval.terms.type, approval.terms.vms) if approval else None
         if terms and (event_id, terms) not in ledger.approvals:
             yield f"{vm.name} was told of an approval of {event_id[:8]} that is not stored"
@@ -55,7 +59,7 @@ def announced(vm: Conduct, answer: SyncAnswer, ledger: Ledger) -> Iterator[str]:
 def complete(
     vms: Collection[Conduct], history: Sequence[Json], ledger: Ledger
 ) -> Iterator[tuple[str, str]]:
-    """At the end, on history as a reader gets it. Yields a group and what is wrong in it."""
+    """Checks the final history, as a reader gets it. Yields each fault with its group."""
     if Counter(each["id"] for each in history) != Counter(ledger.record_ids):
         yield "", f"history has {len(history)} records, and {len(ledger.record_ids)} were committed"
     for vm in vms:

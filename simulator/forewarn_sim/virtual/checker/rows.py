@@ -36,7 +36,7 @@ def values(rows: Mapping[str, str], prefix: str) -> Iterator[Any]:
 
 
 def terms_of(stored: Json) -> Terms:
-    """Of a stored admission or approval."""
+    """The event type and the VMs that a stored slot or approval is for."""
     return stored["terms"]["type"], tuple(stored["terms"]["vms"])
 
 
@@ -59,11 +59,12 @@ class Ledger:
     """Everything that has been stored."""
 
     partitions: defaultdict[str, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
-    # Every decision there has been, by event and number or terms; and each event's last admission.
+    # Every decision so far. `admissions` is by event and serial number, and `approvals` by event
+    # and terms. `admitted` has the latest decision that gave each event its slots.
     admissions: set[tuple[str, int]] = field(default_factory=set)
     approvals: dict[tuple[str, Terms], Leave] = field(default_factory=dict)
     admitted: dict[str, Leave] = field(default_factory=dict)
-    # The releases of a roll's work, by event and attempt: the go-ahead, and the task's reboot.
+    # A roll's go-aheads, by event and attempt: for the work itself, and for a task's reboot.
     attempts: dict[tuple[str, int], Leave] = field(default_factory=dict)
     reboots: dict[tuple[str, int], Leave] = field(default_factory=dict)
     record_ids: list[str] = field(default_factory=list)

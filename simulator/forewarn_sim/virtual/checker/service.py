@@ -1,4 +1,4 @@
-"""The promise of `can_spare`: no release costs a cluster the quorum that it still had.
+"""The promise of `can_spare`: no go-ahead costs a cluster the quorum that it still had.
 
 It is judged on the votes that the cluster really has, whatever the hook said or was told.
 """
@@ -16,7 +16,8 @@ class Seat:
     voted_since: float = NEVER
     # None: it votes.
     lost_at: float | None = 0
-    # The release that its VM had when the vote was lost, and how old the yes for it may be.
+    # The go-ahead that the member's VM had when the vote was lost, and the earliest time at which
+    # `can_spare` may have said yes to it.
     release: Leave | None = None
     asked_at: float = 0
 
@@ -46,7 +47,7 @@ class Quorum:
         return len(self._seats) - votes > len(self._seats) // 2
 
     def _blame(self) -> Iterator[str]:
-        """The latest release answers for it, since it was decided with all the others known."""
+        """Blames the latest go-ahead, since it was decided when all the others were known."""
         released = {name: seat.release for name, seat in self._seats.items() if seat.release}
         if not released:
             return
@@ -63,4 +64,4 @@ class Quorum:
         ]
         has_changed = max(seat.voted_since, self._held_since) > seat.asked_at
         if not Exemption.LATE_NEWS.covers(has_changed or self._holds_without(len(known))):
-            yield f"{name} was released, and the cluster has no quorum without {', '.join(known)}"
+            yield f"{name} got a go-ahead, but the cluster has no quorum without {', '.join(known)}"

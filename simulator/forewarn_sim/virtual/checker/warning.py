@@ -1,4 +1,4 @@
-"""The Warning promise: what really befalls a group, held against the alerts that were open."""
+"""The Warning promise: what really happens to a group, compared with the alerts that were open."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
@@ -17,9 +17,9 @@ from forewarn_sim.virtual.checker.policy_file import Limits
 from forewarn_sim.virtual.checker.rows import Json
 from forewarn_sim.virtual.checker.shown import Shown
 
-# A silent VM alerts after three, and ARM is then asked about it.
+# One more than the three after which a VM is silent, since ARM is then asked about the VM.
 MISSED_HEARTBEATS: Final = 4
-# The alerts that say that an event will be forced past a limit.
+# The alerts that warn that VMs will drain at their last moment and break a limit.
 OF_A_LIMIT: Final = ("queue_too_long", "never_fits")
 
 
@@ -37,7 +37,10 @@ def unforeseen(
     now: float,
     warned_until: Mapping[Conduct, float],
 ) -> Iterator[str]:
-    """A deadline has just drained a VM. `seen_by` is two undisturbed sweeps ago."""
+    """Yields each limit that a drain at the last moment has just broken with no warning.
+
+    `seen_by` is when the last sweep but one began, among the sweeps that met no fault.
+    """
 
     def is_foreseen(vm: Conduct, each: Shown) -> bool:
         is_exempt = Exemption.OBSERVE.covers(vm.observe) or is_free_delete(each, limits, group)
@@ -73,7 +76,11 @@ def staying_out(vm: Conduct, alerts: Sequence[Json], up_since: float, by: float)
 
 
 def _is_known_lost(vm: Conduct, by: float) -> bool:
-    """An idle VM's death shows only at its heartbeat, so the dead count once they have gone."""
+    """Whether the control plane must have known by this time that the VM was not serving.
+
+    An idle VM's death shows only when it misses heartbeats, so a dead VM counts only once it is
+    gone and has left the group.
+    """
     condition = vm.condition
     if Exemption.LATE_NEWS.covers(condition.out_since > by - NOTICED_WITHIN_S):
         return False

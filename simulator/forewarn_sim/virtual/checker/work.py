@@ -1,4 +1,7 @@
-"""The Roll promise: no work twice unasked, none skipped unreported, and the first VM alone."""
+"""The Roll promise.
+
+Work runs twice only if someone asks, every skipped VM is reported, and the first VM goes alone.
+"""
 
 import math
 from collections import Counter
@@ -8,7 +11,7 @@ from typing import Final
 
 from forewarn_sim.virtual.checker.rows import Json
 
-# An answer may rest on a reading that slow storage has made this old.
+# When storage is slow, an answer may be based on rows that were read this long ago.
 OLDEST_READING_S: Final = 180
 
 
@@ -20,7 +23,7 @@ class Rolled:
     resumes: int = 0
     runs: Counter[str] = field(default_factory=Counter)
     succeeded: set[str] = field(default_factory=set)
-    # What history says became of each.
+    # What history says became of each VM.
     failures: Counter[str] = field(default_factory=Counter)
     done: set[str] = field(default_factory=set)
     skipped: set[str] = field(default_factory=set)
@@ -33,12 +36,12 @@ class Rolled:
             yield f"{name}'s work ran again, and nobody had asked for that"
         untried = self.runs.keys() - self.failures.keys() - self.skipped
         if not self.done and len(untried) > 1:
-            yield f"{name}'s work began before the first VM had come through"
+            yield f"{name}'s work began before the first VM had finished its turn"
 
     def held(self, vm_id: str, name: str, now: float) -> Iterator[str]:
         is_at_work = vm_id in self.ordered - self.done - self.skipped
         if now > self.cancelled_at + OLDEST_READING_S and not (is_at_work or self.failures[vm_id]):
-            yield f"{name} is still held after `cancel`, though it has not failed"
+            yield f"{name} still has a turn after `roll cancel`, though it has not failed"
 
     def recorded(self, record: Json, now: float) -> Iterator[str]:
         step, vm_id = record["step"], record["vm_id"]
@@ -58,7 +61,7 @@ class Rolled:
                 yield f"{record['vm']}'s turn is recorded as done, and its work has not succeeded"
         elif step == "roll_done":
             missed = self.members - self.done - self.skipped - self.failures.keys()
-            yield from (f"the roll is done, with no word of {each}" for each in sorted(missed))
+            yield from (f"the roll is done, with no record of {each}" for each in sorted(missed))
 
 
 def rolled_over(members: Iterable[Json]) -> Rolled:

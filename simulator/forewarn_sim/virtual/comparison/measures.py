@@ -24,9 +24,10 @@ from forewarn_sim.virtual.world import World
 # Before the trace, for the agents to join; and after its last event, for the VMs to come back.
 MARGIN_S: Final = 5 * MINUTE
 HOLD_S: Final = 7 * DAY
-# As Azure documents it, each VM of a set sees its neighbours' events.
+# As Azure documents it, each VM of a set sees the events of the set's other VMs.
 QUIRKS: Final = Quirks()
-# An alert resolves when its VMs begin their forced drains, a moment before they are seen to.
+# An alert resolves when its VMs reach their last moment, which is just before they are seen to
+# drain.
 PAGE_OUTLASTS_S: Final = MINUTE
 
 
@@ -36,11 +37,13 @@ class PromiseBroken(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class Measures:
-    # By any event but a short Freeze; and those of them that lost their memory.
+    # The VMs that were undrained when Azure started any event but a short Freeze. The second count
+    # leaves out long Freezes too, since a Freeze keeps the VM's memory.
     vms_hit_undrained: float
     vms_lost_memory_undrained: float
     minutes_over_budget: float
-    # The most VMs out beyond the limit at once. One that an exempt Terminate drains is left out.
+    # The most VMs that were out beyond the limit at once. A VM that drains for a Terminate that
+    # needs no slot is not counted.
     worst_overrun: float
     # A drained member that is running still votes.
     minutes_without_quorum: float
@@ -48,7 +51,7 @@ class Measures:
     # From announcement to start: of the events that call for a drain, and of all events.
     median_wait_minutes: float
     median_wait_of_all_minutes: float
-    # Alerts of any kind; and those that said a limit would break, after which none did.
+    # Alerts of any kind; and those that warned that a limit would break, when none then did.
     pages: float
     false_pages: float
 

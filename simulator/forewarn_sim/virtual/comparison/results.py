@@ -23,18 +23,18 @@ STRATEGIES: Final[Mapping[str, Callable[[Trace, str], Measures]]] = {
     FOREWARN: under_forewarn,
 }
 TITLES: Final = {
-    "vms_hit_undrained": "VMs hit undrained",
-    "vms_lost_memory_undrained": "Of those, lost memory",
+    "vms_hit_undrained": "VMs interrupted undrained",
+    "vms_lost_memory_undrained": "The same, without Freezes",
     "minutes_over_budget": "Minutes over budget",
-    "worst_overrun": "Worst overrun, VMs",
+    "worst_overrun": "Most VMs over budget at once",
     "minutes_without_quorum": "Minutes without quorum",
     "vm_minutes_out": "VM-minutes out of service",
     "median_wait_minutes": "Median wait, minutes",
-    "median_wait_of_all_minutes": "With short Freezes",
+    "median_wait_of_all_minutes": "The same, with short Freezes",
     "pages": "Pages",
-    "false_pages": "For a limit that then held",
+    "false_pages": "False pages",
 }
-# Trace, measure, the rival that it is set against, and the most that it may be of the rival's.
+# Each target: the trace, the measure, the strategy to compare with, and the highest ratio allowed.
 _TARGETS: Final = (
     ("Wave", "vms_lost_memory_undrained", DO_NOTHING, 0),
     ("Wave", "vm_minutes_out", BASELINE, 0.3),

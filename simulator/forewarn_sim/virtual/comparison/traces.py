@@ -1,4 +1,4 @@
-"""What Azure announces in each trace, and when. No strategy's conduct can change it."""
+"""What Azure announces in each trace, and when. It is the same under every strategy."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -113,7 +113,7 @@ def outage(rng: Random) -> Trace:
 
 
 def failing_drain(rng: Random) -> Trace:
-    """One VM cannot drain for a Redeploy five days off. Each day another needs the only slot."""
+    """One VM cannot drain for a Redeploy five days off. Each day, another VM needs the one slot."""
     redeploy = Announcement(0, EventType.REDEPLOY, [0], notice_s=5 * DAY)
     reboots = [
         Announcement((day - rng.random()) * DAY, EventType.REBOOT, [day]) for day in range(1, 5)
@@ -122,7 +122,8 @@ def failing_drain(rng: Random) -> Trace:
     return Trace(specs=specs, announcements=[redeploy, *reboots], budget_percent=20, broken_drain=0)
 
 
-# Each with its number of seeds. Quorum is lost by coincidence, so those need the most.
+# Each trace, with its number of seeds. A quorum is lost only by coincidence, so the quorum traces
+# need the most.
 TRACES: Final[Mapping[str, tuple[Callable[[Random], Trace], int]]] = {
     "Wave": (wave, 10),
     "Wave, after_boot": (wave_with_after_boot, 10),

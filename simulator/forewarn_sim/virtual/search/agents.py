@@ -50,7 +50,7 @@ class Body(NamedTuple):
 
 class Step(NamedTuple):
     agent: "Agent"
-    # What it asks of the world beyond its VM.
+    # What the agent asks of the world beyond its VM.
     actions: tuple[told.SendApproval | told.RunTask | told.Reboot, ...] = ()
 
 
@@ -184,7 +184,7 @@ class _Run:
 
 
 def _as_reported(context: Context) -> Picture:
-    """With each reply dated on the control plane's clock, which stands still."""
+    """The agent's picture, with each reply dated on the control plane's stopped clock."""
     picture, events = picture_of(context), []
     for report in picture.events:
         if reply := report.reply:
@@ -195,13 +195,16 @@ def _as_reported(context: Context) -> Picture:
 
 
 def _gist(value: Any, now: float) -> Hashable:
-    """Equal for two agents that will act alike. Of a time, it keeps whether that is yet to come."""
+    """A key that is equal for two agents that will act alike.
+
+    A time is reduced to whether it is still in the future.
+    """
     if isinstance(value, float):
         return value > now
     if isinstance(value, tuple | list):
         return tuple(_gist(each, now) for each in value)
     if isinstance(value, dict):
-        # Running hooks are kept by a number that only rises.
+        # Running hooks are keyed by an ever-rising number, so that key is left out.
         return tuple((isinstance(k, int) or k, _gist(each, now)) for k, each in value.items())
     if is_dataclass(value) and not isinstance(value, Event):
         return tuple(

@@ -35,7 +35,8 @@ class _Graph:
 
     def __init__(self, first: State) -> None:
         self.states, self._numbers = [first], {first: 0}
-        # How each was first reached; and all that lead to it with no mishap.
+        # For each state: how it was first reached, and all the states that lead to it with no
+        # mishap.
         self._reached_by = [(0, "")]
         self._sources: list[list[int]] = [[]]
 
@@ -102,7 +103,7 @@ def _search(moves: Moves) -> Searched:
             waited |= stuck
     except _Found as found:
         return Searched(len(graph.states), found.args[0])
-    message = "from here, no path has every event over and every VM serving"
+    message = "from here, no path leads to every event being over and every VM serving"
     finding = Finding(Promise.RECOVERY, message, graph.path_to(min(stuck))) if stuck else None
     return Searched(len(graph.states), finding)
 

@@ -1,6 +1,6 @@
 """Everything that can happen next.
 
-A lost call or answer needs no move of its own, since nothing forces a report or a hearing.
+A lost call or answer needs no move of its own, since no VM is obliged to report or to hear.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -87,7 +87,7 @@ class Moves:
             yield from (Move(words, make, True) for words, make, _ in self._mishaps(spent))
 
     def last_resorts(self, state: State) -> Iterator[Move]:
-        """What time brings about: an agent tries again, or the queue acts on rule 8."""
+        """Moves that only time brings about: an agent retries, or the queue takes slots back."""
         yield Move("a minute passes", partial(self._wait_a_minute, state))
         yield from self._giving_back(state)
 
@@ -116,7 +116,9 @@ class Moves:
         if answer is None:
             yield from self._passes(calling, f"{name} reports", state.plane.takes(agent.report))
         if vm.late_answer:
-            yield Move(f"{name} hears it late", partial(self._hear, calling, at, vm.late_answer))
+            yield Move(
+                f"{name} hears the delayed answer", partial(self._hear, calling, at, vm.late_answer)
+            )
         if answer:
             yield Move(f"{name} hears an answer", partial(self._hear, calling, at, answer))
         if agent.feed != _feed(state.events, at):
@@ -307,7 +309,7 @@ def _agent_facts(scenario: Scenario) -> AgentFacts:
 
 
 def _start_roll(draft: Draft) -> None:
-    """Of the first VM alone."""
+    """Starts a roll that covers only the first VM."""
     request = StartRequest(
         id="the-roll", group=draft.before.name, reason="Patch", task=TASK, soak_s=0, max_failures=0
     )

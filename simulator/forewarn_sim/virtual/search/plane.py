@@ -36,7 +36,7 @@ class Pass(NamedTuple):
     # What the queue tried, in words.
     tried: str = ""
     granted: tuple[Grant, ...] = ()
-    # For each VM in order, if any of them holds a number that is now stale.
+    # For each VM in order: the numbers that the pass made stale. Empty if there are none.
     gone_stale: tuple[Renaming, ...] = ()
 
 
@@ -123,12 +123,13 @@ class Plane:
         return self._remembered(cause, passes)[0].plane
 
     def _all_passes(self, state: GroupState, amendment: Amendment | None = None) -> Iterator[Pass]:
-        """One for each choice of events to try, in each order, that the guard does not refuse."""
+        """A pass for each choice and order of events to try that the guard does not refuse."""
         attempt = partial(self._try, state, amendment, hostile.push)
         took, after = attempt(None)
         results = {took: after}
         keys = sorted(after.events) if took else []
-        # A try that is refused changes nothing, so the whole orders show every choice there is.
+        # A refused try changes nothing. So trying all the events in every order, and taking each
+        # prefix of those that succeeded, gives every possible choice.
         results.update(attempt(order) for order in list(permutations(keys))[1:])
         for part in sorted({each[:length] for each in results for length in range(len(each) + 1)}):
             yield self._pass(state, results.get(part) or attempt(part)[1], part)
@@ -140,7 +141,7 @@ class Plane:
         act: hostile.Act,
         keys: Sequence[str] | None,
     ) -> tuple[tuple[str, ...], GroupState]:
-        """With no `keys`, it tries every event. Returns those that something came of."""
+        """With no `keys`, it tries every event. Returns the keys whose try changed anything."""
         took: list[str] = []
 
         def queue(outlook: Outlook) -> None:
@@ -225,7 +226,7 @@ class Planes:
 
 
 def _grants(state: GroupState) -> dict[Hashable, Grant]:
-    """All that lets a VM drain or go down. A roll's is read from what its VM is told."""
+    """Every slot and go-ahead. A roll's go-ahead is read from the order that its VM is sent."""
     found: dict[Hashable, Grant] = {}
     for key, tracked in state.events.items():
         if tracked.admission and not tracked.admission.awaits_yes:

@@ -28,7 +28,7 @@ def judge_leaving(scenario: Scenario, state: State) -> None:
 
 
 def judge_grant(scenario: Scenario, state: State, grant: Grant) -> None:
-    """The guard has just admitted or released an event."""
+    """The guard has just given an event its slots or its go-ahead."""
     event = grant.event
     if event.not_before == DUE and not grant.is_release:
         # Its VMs drain whether or not it has slots.
@@ -36,8 +36,8 @@ def judge_grant(scenario: Scenario, state: State, grant: Grant) -> None:
     named = {NAMES.index(name) for name in event.resources}
     out = named | {at for at in range(len(NAMES)) if _counts_as_out(state, at, grant)}
     if len(out) > scenario.most_out:
-        deed = "released" if grant.is_release else "admitted"
-        raise Broken(Promise.BUDGET, f"{event.key[:8]} was {deed}, which has {_listed(out)} out")
+        deed = "its go-ahead" if grant.is_release else "its slots"
+        raise Broken(Promise.BUDGET, f"{event.key[:8]} got {deed}, which leaves {_listed(out)} out")
     if scenario.is_cluster and grant.is_release:
         _judge_quorum(state, event.key, named)
 
@@ -59,13 +59,14 @@ def _counts_as_out(state: State, at: int, grant: Grant) -> bool:
         return True
     forced = NAMES[at] in state.plane.known_forced
     if grant.event.not_before == DUE and forced:
-        # Forced VMs take turns. One counts from its own release until it has booted.
+        # VMs that drained at their last moment still go down in turns. Each counts as out from its
+        # own go-ahead until it has booted.
         return _is_going(state, at, grant.event.key)
     return vm.agent.body.left_early or bool(vm.agent.body.out and forced)
 
 
 def _is_going(state: State, at: int, but_for: str) -> bool:
-    """It has been released, and has yet to boot."""
+    """The VM has a go-ahead for an event other than `but_for`, and has yet to boot."""
     return any(
         at in (each.vms if each.stage is Stage.SCHEDULED else each.to_boot)
         for each in state.events
@@ -74,13 +75,13 @@ def _is_going(state: State, at: int, but_for: str) -> bool:
 
 
 def _judge_quorum(state: State, key: str, named: Collection[int]) -> None:
-    # A yes may be 15 s old, so it cannot answer for a change in the last moments.
+    # A yes may be 15 s old, so it cannot be blamed for a vote that has only just changed.
     if any(vm.vote in (Vote.JUST_LOST, Vote.JUST_BACK) for vm in state.vms):
         return
     voting = {at for at, vm in enumerate(state.vms) if vm.vote is Vote.COUNTS}
     staying = {at for at in voting if at not in named and not _is_going(state, at, key)}
     if len(staying) < 2 <= len(voting) and voting.intersection(named):
-        finding = f"{key[:8]} was released, which leaves {_listed(staying) or 'nobody'} to vote"
+        finding = f"{key[:8]} got a go-ahead, which leaves {_listed(staying) or 'nobody'} to vote"
         raise Broken(Promise.SERVICE, finding)
 
 

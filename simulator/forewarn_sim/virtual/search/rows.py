@@ -1,4 +1,4 @@
-"""A group's rows in their one standard form: all that no later decision reads is wiped."""
+"""A group's rows in a standard form, without anything that no later decision reads."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import replace
@@ -35,7 +35,10 @@ def outdated(before: GroupState, after: GroupState) -> dict[str, Renaming]:
 def standard(
     state: GroupState, dead: Collection[str], gone_stale: Mapping[str, Renaming]
 ) -> GroupState:
-    """Every VM that lives has just answered the roll call, which lets the guard allow the most."""
+    """The rows in their standard form.
+
+    Every live VM is taken to have just answered the roll call, so that the guard allows the most.
+    """
     admitted = sorted((e.admission.number, key) for key, e in state.events.items() if e.admission)
     ranks = {key: rank for rank, (_, key) in enumerate(admitted, 1)}
     heard = {vm_id: each.last_heard for vm_id, each in state.members.items() if vm_id in dead}
@@ -81,7 +84,7 @@ def _undated(number: float) -> float:
 
 
 def _landmarks(tracked: TrackedEvent) -> Iterator[float]:
-    """The moments after which the roll call asks to have heard from a VM."""
+    """The times after which a VM must have called, to count as answering the roll call."""
     if not tracked.is_approved:
         yield tracked.first_seen
         if tracked.admission and tracked.admission.drained_at:
@@ -89,7 +92,7 @@ def _landmarks(tracked: TrackedEvent) -> Iterator[float]:
 
 
 def _moments(state: GroupState, heard: Collection[float]) -> dict[float, float]:
-    """A landmark keeps only how many dead VMs were last heard before it."""
+    """Maps each landmark to a standard time, which shows only how many VMs died before it."""
     landmarks = (at for tracked in state.events.values() for at in _landmarks(tracked))
     return {at: EARLIER + sum(each <= at for each in heard) for at in landmarks}
 

@@ -28,14 +28,15 @@ class Mishap(Enum):
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
     name: str
-    # The VMs that each Platform Reboot names, as places in `NAMES`, and what Azure may make that.
+    # The VMs that each Platform Reboot names, as indexes into `NAMES`; and the other lists of VMs
+    # that Azure may change an event to.
     events: tuple[tuple[int, ...], ...]
     changes_to: tuple[tuple[int, ...], ...] = ()
     # The limit: `min_available` if `has_floor`, and otherwise `max_unavailable`.
     most_out: int
     has_floor: bool = False
     mishaps: frozenset[Mishap]
-    # How many may happen on any one path; to which VMs; and to how many of the events.
+    # How many mishaps may happen on one path, to which VMs, and to how many of the events.
     most_mishaps: int = 1
     victims: tuple[int, ...] = (0, 2)
     unlucky_events: int = 1
@@ -49,7 +50,7 @@ class Scenario:
     is_cluster: bool = False
     # A roll patches the first VM. Its task fails once, and on the retry asks for a reboot.
     has_roll: bool = False
-    # The search begins where the shortest path to a move of these words ends.
+    # If set, the search begins just after the first move with this description, on a shortest path.
     begins_after: str = ""
 
 

@@ -1,4 +1,4 @@
-"""The fixed numbers that stand for times and counters, so that like states are equal."""
+"""The fixed numbers that stand for times and counters, so that equivalent states are equal."""
 
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
