@@ -33,7 +33,7 @@ from benchmarks.workloads.damage import figures as damage
 MEASURES: Final[dict[str, Callable[[Path], Iterable[Figure]]]] = {
     "idle": idle.idle_figures,
     "python": own_python.figures,
-    "soak": idle.soak_figures,
+    "leak": idle.leak_figures,
     "preempt": preempt.figures,
     "approval": approval.figures,
     "reaction": reaction.figures,
@@ -60,7 +60,12 @@ def main() -> None:
         prog="python -m benchmarks",
         description="Measure Forewarn on loopback. docs/internals/benchmarks.md gives each method.",
     )
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"one of: {', '.join(MEASURES)}")
+    parser.add_argument(
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help=f"measures to run (default: all): {', '.join(MEASURES)}",
+    )
     names = parser.parse_args().names or list(MEASURES)
     if unknown := [name for name in names if name not in MEASURES]:
         parser.error(f"there is no measure {unknown[0]!r}. Choose from: {', '.join(MEASURES)}")

@@ -1,4 +1,4 @@
-"""From the last of an event's drains ending to Azure receiving the approval."""
+"""The delay from the end of an event's last drain until Azure receives the approval."""
 
 import fcntl
 import time
@@ -19,7 +19,8 @@ GROUP_VMS: Final = 4
 # How many VMs each of a group's events names.
 EVENT_SIZES: Final = (1, 2, 3) * 3
 POLICY: Final = "[defaults]\nmax_unavailable = 3"
-# In place of the reboot. Without it, a VM would meet its own limit of one approval a second.
+# A pause between events, in place of the reboot. An agent sends at most one approval a second, and
+# that wait must not be measured.
 REST_S: Final = 1.1
 
 

@@ -1,4 +1,4 @@
-"""Every VM of a group gets a Reboot at once: the shipped code in virtual time, and checked."""
+"""Every VM of a group gets a Reboot at once. It runs in virtual time, under the checker."""
 
 import gc
 from collections.abc import Iterator
@@ -22,15 +22,15 @@ from forewarn_sim.virtual.world import World
 # Long enough for every VM to have joined, and to have been told how to spread its reports.
 # A sweep then falls in the first ten seconds, which are the busiest.
 WARM_UP_S: Final = 410
-# Azure's usual notice. Most VMs find no slot in it, and are forced at the same instant.
+# Azure's usual notice. Most VMs get no slot in that time, and all drain at their last moment.
 NOTICE_S: Final = 900
-# The window runs on through the reboot and the recovery.
+# The count goes on through the reboot and the recovery.
 STARTED_S: Final = 600
 RECOVERY_S: Final = 120
 PEAK_S: Final = 10
 PARTITION_ROWS_PER_S: Final = 2000
 SHARED_VMS: Final = 10
-# At Python's usual threshold, each pass would set off a collection over the whole world.
+# At Python's usual threshold, each pass would trigger a garbage collection of the whole simulation.
 OBJECTS_PER_GC: Final = 100_000
 
 
@@ -69,7 +69,8 @@ class Meter:
 
 
 def burst(vms: int, vms_per_event: int = 1, notice_s: int = NOTICE_S) -> Burst:
-    # Every VM calls about its own event at once, so showing it its neighbours' would add little.
+    # Every VM calls at once about its own event, so showing it the other VMs' events would add
+    # little.
     with World("burst", quirks=Quirks(broadcasts=False)) as world:
         control = world.control
         machines = [world.cloud.add(Spec(vm_in(0, index))) for index in range(vms)]
@@ -102,7 +103,7 @@ def figures(_: Path) -> Iterator[Figure]:
         runs = [pool.map(partial(burst, vms), shapes.values()) for vms in (1000, 100)]
     for shape, large, small in zip(shapes, *runs, strict=True):
         name = f"Burst of 1,000, {shape}"
-        detail = f"{large.rows:,} against {small.rows:,} for 100"
+        detail = f"{large.rows:,} against {small.rows:,} for 100 VMs"
         yield at_most(f"{name}: rows", large.rows / small.rows, 12, "{:.1f}x", detail)
         peak = large.peak_rows_per_s
         yield at_most(f"{name}: peak", peak, PARTITION_ROWS_PER_S, "{:,.0f} rows a second")

@@ -33,14 +33,14 @@ EVENTS_PER_VM_MONTH: Final = 2
 
 TARGETS_USD: Final = {100: None, 1000: 45, 10_000: 100}
 BURST_VMS: Final = 100
-# An estate as teams have them: how many groups there are of each shape.
+# A typical mix of groups: how many there are of each shape.
 ESTATE: Final = {
     Shape("sets of 50", 50): 10,
     Shape("groups of 3 with min_available", 3, shares_feed=False, min_available=2): 100,
     Shape("lone VMs", 1, shares_feed=False): 200,
 }
 ESTATE_TARGET_USD: Final = 60
-# Holds Azure's usual notice, the reboot, and the way back to idle.
+# Long enough for Azure's usual notice, the reboot, and the return to idle.
 EVENT_WINDOW_S: Final = 3600
 QUIET_WINDOWS: Final = 8
 LONE_EVENTS: Final = 3
@@ -48,7 +48,7 @@ LONE_EVENTS: Final = 3
 
 @dataclass(frozen=True)
 class Work:
-    """In a month."""
+    """What the control plane does in a month."""
 
     http_calls: float = 0
     transactions: float = 0
@@ -132,14 +132,15 @@ def group_work(shape: Shape) -> tuple[Work, Work]:
                 world.cloud.announce("Reboot", machine, notice_s=NOTICE_S, started_for_s=STARTED_S)
             world.run_for(EVENT_WINDOW_S)
             if world.cloud.open_cases() or not all(each.serving for each in machines):
-                raise RuntimeError(f"{shape.name}: not back at rest within the window")
+                raise RuntimeError(f"{shape.name}: an event or a drain outlasted EVENT_WINDOW_S")
             return Work(http_calls=control.calls, transactions=store.total.calls)
 
         quiet = sum((window() for _ in range(QUIET_WINDOWS)), Work()) * (1 / QUIET_WINDOWS)
         sample = machines[:LONE_EVENTS]
         alone = sum((window(each) - quiet for each in sample), Work()) * (shape.size / len(sample))
         wave = window(*machines) - quiet
-    # The window's own count includes sweeps, which the estate pays for only once.
+    # The quiet window's count of transactions includes sweeps, which are paid for once and not for
+    # each group. So a heartbeat's transactions are counted separately.
     per_call = IdleFleet(shape.vms(), shape.policy).heartbeat().calls
     idle = Work(http_calls=1, transactions=per_call) * (quiet.http_calls * MONTH_S / EVENT_WINDOW_S)
     return idle, (alone + wave) * (EVENTS_PER_VM_MONTH / 2)

@@ -1,6 +1,6 @@
 """Thousands of the shipped agent lifecycles in one process, calling a control plane over HTTP.
 
-Their clock can run fast, which raises the rate of calls and keeps the mix.
+Their clock can run fast, which raises the rate of calls without changing the mix of calls.
 """
 
 import asyncio
@@ -130,7 +130,7 @@ class SharedFeed:
 
 
 class Member:
-    """One lifecycle. This plays its hooks, and Azure's part in its event."""
+    """One agent lifecycle. This class stands in for its hooks, and for Azure during its event."""
 
     def __init__(
         self, crowd: Crowd, vm: Vm, shared: SharedFeed, on_recovered: Callable[["Member"], None]
@@ -195,7 +195,8 @@ class Member:
 
     def _take_reply(self, reply: Observation) -> None:
         if isinstance(reply, told.SyncAnswered) and not self._has_joined:
-            # They all join at once. A fleet that has been up for long has its heartbeats spread.
+            # Here all the agents join at once, so spread their heartbeats, as in a fleet that has
+            # long been up.
             self._has_joined = True
             wait_s = self._crowd.random.uniform(0, reply.answer.next_call_s)
             reply = told.SyncAnswered(replace(reply.answer, next_call_s=wait_s))

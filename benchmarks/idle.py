@@ -19,14 +19,14 @@ from forewarn_sim.azure.compute import Vm
 from forewarn_sim.azure.serving import LoopbackServer, Response
 from forewarn_sim.fleet import Machine
 
-# Long enough to hold one of the drivers' surveys.
+# Long enough to include one survey, in which a driver lists the members of its cluster.
 WINDOW_S: Final = 60
-SOAK_POLLS: Final = 100_000
-SOAK_POLL_S: Final = 0.0002
-SOAK_LIMIT_S: Final = 600
-# Far too short a time for the polls to overflow the fake's log.
+LEAK_POLLS: Final = 100_000
+LEAK_POLL_S: Final = 0.0002
+LEAK_LIMIT_S: Final = 600
+# Polls are counted this often, so that they cannot overflow the fake IMDS's request log.
 COUNT_EVERY_S: Final = 0.5
-# The least that a poll could leak is 16 bytes, which comes to six times this.
+# The most that memory may grow. Even a leak of 16 bytes a poll would come to six times this.
 FLAT_KIB: Final = 256
 
 
@@ -38,7 +38,7 @@ class Usage:
 
 
 @dataclass(frozen=True)
-class Soak:
+class Leak:
     polls: int
     first_kib: int
     last_kib: int
@@ -75,12 +75,12 @@ def idle_usage(
         }
 
 
-def soak(directory: Path, polls: int = SOAK_POLLS) -> Soak:
+def leak(directory: Path, polls: int = LEAK_POLLS) -> Leak:
     with deployed_fleet(directory, rate_limit=False) as fleet:
-        machine = add_agent(fleet, Vm("agent"), testing={"poll_s": SOAK_POLL_S})
+        machine = add_agent(fleet, Vm("agent"), testing={"poll_s": LEAK_POLL_S})
         _count_polls(machine, polls // 10)
         first_kib = _resident_kib(machine)
-        return Soak(_count_polls(machine, polls), first_kib, _resident_kib(machine))
+        return Leak(_count_polls(machine, polls), first_kib, _resident_kib(machine))
 
 
 def idle_figures(directory: Path) -> Iterator[Figure]:
@@ -103,15 +103,15 @@ def idle_figures(directory: Path) -> Iterator[Figure]:
 
 
 def _driver_figures(name: str, driven: Usage, plain: Usage, baseline: Usage) -> Iterator[Figure]:
-    """Checks cost whatever the agent and its children use beyond an agent that has none."""
+    """The checks' cost is the CPU of the agent and its hooks, less that of an agent with none."""
     checks_ms = driven.cpu_ms_per_s + driven.hooks_cpu_ms_per_s - plain.cpu_ms_per_s
     yield at_most(f"Idle CPU of all checks, {name}", checks_ms, 2, "{:.2f} ms a second")
     memory = driven.resident_mib / baseline.resident_mib
     yield at_most(f"Idle memory, {name}", memory, 2, "{:.2f}x", f"{driven.resident_mib:.1f} MiB")
 
 
-def soak_figures(directory: Path) -> Iterator[Figure]:
-    found = soak(directory)
+def leak_figures(directory: Path) -> Iterator[Figure]:
+    found = leak(directory)
     growth_kib = found.last_kib - found.first_kib
     yield at_most(f"Memory gained over {found.polls:,} polls", growth_kib, FLAT_KIB, "{:.0f} KiB")
 
@@ -123,7 +123,7 @@ def _checks_both(machine: Machine) -> bool:
 
 def _count_polls(machine: Machine, wanted: int) -> int:
     counted, until = 0, time.time()
-    for _ in range(int(SOAK_LIMIT_S / COUNT_EVERY_S)):
+    for _ in range(int(LEAK_LIMIT_S / COUNT_EVERY_S)):
         time.sleep(COUNT_EVERY_S)
         fresh = [moment for moment in poll_times(machine) if moment > until]
         counted, until = counted + len(fresh), max(fresh, default=until)
@@ -148,7 +148,10 @@ def _hooks_cpu_s(machine: Machine) -> float:
 
 
 def _cpu_s(machine: Machine) -> float:
-    """Of all its threads. psutil counts in ticks of 10 ms, which is half a minute of idling."""
+    """The CPU time of all the process's threads.
+
+    psutil is too coarse: it counts in ticks of 10 ms, and one tick is half a minute of idling.
+    """
     clock = ctypes.c_int()
     if error := ctypes.CDLL(None).clock_getcpuclockid(_process(machine).pid, ctypes.byref(clock)):
         raise OSError(error, "the process has no CPU clock")

@@ -18,8 +18,8 @@ from benchmarks.pictures import GROUP_VMS, vm_in
 from forewarn_sim.fleet import ControlProcess
 
 GROUPS: Final = 100
-# Maintenance comes in waves: one group in ten has half its VMs in events. The default budget
-# admits 20 of those 50, so the rest wait and keep asking.
+# Maintenance comes in waves: one group in ten has half its VMs in events. The default limit gives
+# slots to 20 of those 50 VMs, so the rest wait and keep calling.
 WAVE_EVERY_GROUPS: Final = 10
 WAVE_SHARE: Final = 0.5
 # Until the first events have finished, and the turns have drifted apart.
@@ -70,14 +70,15 @@ def drive(
     stages: Sequence[tuple[float, float]] = STAGES,
     warm_up: tuple[float, float] = WARM_UP,
 ) -> Load:
-    """Stops after the first stage that is not held."""
+    """Stops after the first stage that has an error, or whose p99 is above `HELD_P99_S`."""
 
     async def run() -> list[Stage]:
         crowd, done = Crowd(control.port), []
         # The sets in a wave come last, since the agents' clock stands still until all have joined.
         for group in sorted(range(groups), key=lambda each: not each % WAVE_EVERY_GROUPS):
             await _join(crowd, group, group_vms)
-        # A collection over every agent would stall this process, and be timed as the server's.
+        # A garbage collection over every agent would stall this process, and the pause would be
+        # counted against the server.
         gc.freeze()
         await crowd.run(*warm_up)
         for speed, duration_s in stages:
@@ -100,7 +101,8 @@ def figures(directory: Path) -> Iterator[Figure]:
     measure = f"{load.members:,} agents, 5% in events"
     # A fleet whose events never get their slots would be a lighter load.
     is_met = first.held and first.tally.recovered > 0
-    yield Figure(measure, str(first), "held with no error, and events finish", is_met)
+    target = f"no error, p99 at most {HELD_P99_S} s, and events finish"
+    yield Figure(measure, str(first), target, is_met)
     for stage in faster:
         yield Figure(f"At {stage.speed:g}x the speed", str(stage))
     most = max((stage.calls_per_s for stage in load.stages if stage.held), default=0)

@@ -25,7 +25,7 @@ from forewarn_sim.virtual.world import World
 
 VMS: Final = 1000
 ONSET_S: Final = 60
-# The sweep after the last event still has the wave's history to file.
+# The count goes on for this long, since the next sweep still has to store the wave's history.
 AFTER_S: Final = 30
 STEPS_PER_S: Final = 4
 MOST_ROWS_PER_S: Final = 1400
@@ -41,10 +41,10 @@ class Onset:
 
 
 class _Viewer:
-    """Shows an agent its neighbours' events beside its own, at each poll.
+    """At each poll, shows an agent the events of the set's other VMs as well as its own.
 
-    The fake Azure would render and parse 30 million events in the minute. This shows only as many
-    of the newest as an agent can name in a call, and parses each once.
+    The fake Azure would render and parse 30 million events in the minute. This class shows only as
+    many of the newest as an agent can name in a call, and parses each event once.
     """
 
     def __init__(self, machine: Machine, agent: Agent, newest: deque[Event]) -> None:
@@ -100,7 +100,7 @@ def figures(_: Path) -> Iterator[Figure]:
     found, name = onset(), f"Onset in a set of {VMS:,}"
     yield at_most(f"{name}: peak", found.peak_rows_per_s, MOST_ROWS_PER_S, "{:,.0f} rows a second")
     delays, broken = found.delays_s, found.violation
-    detail = f"p95 {percentile(delays, 95):.1f}, of the {len(delays)} that got a slot"
+    detail = f"p95 {percentile(delays, 95):.1f}, of the {len(delays)} VMs that got a slot"
     yield at_most(
         f"{name}: notice to drain, median", median(delays), MOST_MEDIAN_S, "{:.1f} s", detail
     )

@@ -20,7 +20,7 @@ from forewarn_sim.virtual.clock import DAY, START
 
 SMALL: Final = 1000
 LARGE: Final = 10_000
-# Ten times the VMs, with room for sorting them and for the caches.
+# Ten times the VMs may take this many times as long, which allows for sorting and for CPU caches.
 MOST_GROWTH: Final = 20
 
 _HOLD: Final = Hold(match="*", reason="", actor="", at=0, until=START + 9 * DAY, strict=False)
@@ -47,7 +47,7 @@ WAVES: Final = {
     "a tenth silent": Wave(10),
     "three zones": Wave(zones=3),
     "a zone limit, a third silent": Wave(3, 3, "max_unavailable_zones = 1"),
-    "a floor, a third silent": Wave(3, 3, "min_available = 100"),
+    "min_available, a third silent": Wave(3, 3, "min_available = 100"),
     "a hold": Wave(zones=3, holds=(_HOLD,)),
     "a hold, a tenth silent": Wave(10, 3, holds=(_HOLD,)),
     "half of them long Freezes": Wave(zones=3, types=("Reboot", "Freeze")),
@@ -97,7 +97,7 @@ def group_of(size: int, wave: Wave) -> tuple[GroupState, Rules]:
 
 
 def two_passes(state: GroupState, rules: Rules) -> None:
-    """The first opens the roll call, and the second has its answers."""
+    """The first pass opens the roll call, and the second sees the VMs' answers."""
     state = decide(state, rules).state
     members = {
         vm_id: member if member.silent else replace(member, last_heard=START + 1)

@@ -35,8 +35,8 @@ class Reaction:
 def reactions(
     directory: Path, events: int = EVENTS, vms: int = VMS_OF_EACH_KIND
 ) -> dict[str, list[Reaction]]:
-    # Events fall evenly over the time between two polls. Random times would move the median of 60
-    # by more than the margin to the target.
+    # Events are spaced evenly over the time between two polls. With only 60 events, random times
+    # could move the median far enough to miss the target by chance.
     phases = [(number + 0.5) / events for number in range(events)]
     with deployed_fleet(directory) as fleet, ThreadPoolExecutor(2 * vms) as pool:
         kinds = {
@@ -75,7 +75,8 @@ def _series(fleet: Fleet, machine: Machine, phases: Sequence[float]) -> list[Rea
 
 
 def _react(fleet: Fleet, machine: Machine, after_poll_s: float, period_s: float) -> Reaction:
-    # One poll sees that the last event has gone. This one is timed from the poll after that.
+    # The next poll sees that the last event has gone. The new event is timed from the poll after
+    # that.
     began, drains = time.time(), len(stamps(fleet, machine.vm))
     wait_until(lambda: poll_times(machine)[-1] > began, "the next poll")
     time.sleep(max(0, poll_times(machine)[-1] + period_s + after_poll_s - time.time()))

@@ -18,7 +18,7 @@ STARTED_S: Final = 180
 # Longer than any heartbeat, so that the group is idle again and no call is fresh.
 REST_S: Final = (400, 700)
 
-# Each with the most VMs that one event names.
+# Each shape of group, with the most VMs that one of its events names.
 SETS: Final = {
     Shape("a set of 5", 5): 1,
     Shape("a set of 15", 15): 3,
@@ -49,7 +49,10 @@ def notice_to_drain_s(shape: Shape, most_named: int, events: int = EVENTS) -> li
 
 
 def freed_slot_to_drain_s(shape: Shape, turns: int = EVENTS) -> list[float]:
-    """Every VM gets a Reboot at once. From each one's return to the drain that takes its slot."""
+    """The delays from one VM's return to service until the next VM drains in its slot.
+
+    Every VM gets a Reboot at once, so that there is always a VM waiting.
+    """
     rng, delays = Random(shape.name), list[float]()
     with settled(shape) as (world, machines):
         while len(delays) < turns:

@@ -1,4 +1,4 @@
-"""The code of release 0.2.0, whose agent lives on in images."""
+"""The code of version 0.2.0, whose agent is still in users' VM images."""
 
 import os
 import subprocess
@@ -16,10 +16,11 @@ def is_in_clone() -> bool:
 
 
 def unpack(directory: Path, folders: Sequence[str] = ("agent", "protocol")) -> dict[str, str]:
-    """Returns the environment in which Python imports the release's packages, and not today's."""
+    """Returns the environment in which Python imports that version, and not this checkout."""
     directory.mkdir(exist_ok=True)
     archive = subprocess.check_output(["git", "archive", COMMIT, *folders], cwd=ROOT)
     subprocess.run(["tar", "-x", "-C", directory], input=archive, check=True)
-    # In the test suite, what is there already is the loopback guard.
+    # Keep the existing PYTHONPATH: in tests it holds the guard that allows only loopback
+    # connections.
     paths = [*(str(directory / folder) for folder in folders), os.environ.get("PYTHONPATH")]
     return {"PYTHONPATH": os.pathsep.join(filter(None, paths))}

@@ -1,4 +1,4 @@
-"""A roll of one large group: the shipped code in virtual time, and checked."""
+"""A roll of one large group. It runs in virtual time, under the checker."""
 
 import gc
 import math
@@ -23,7 +23,7 @@ from forewarn_sim.virtual.world import World
 
 ZONES: Final = 3
 BUDGET: Final = 0.2
-# A ten-minute turn, which is what the control plane assumes of one.
+# These make a ten-minute turn, which is what the control plane assumes that a turn takes.
 TURN: Final = {"drain_s": 30, "task_s": 410, "boot_s": 120, "recover_s": 10}
 # The VM drains again before its reboot.
 TURN_S: Final = sum(TURN.values()) + TURN["drain_s"]
@@ -44,7 +44,10 @@ class Rolled:
 
 
 def least_s(vms: int) -> float:
-    """With every slot in use, though a roll leaves one free, and with no time for any call."""
+    """The shortest possible roll: it uses every slot, and calls take no time.
+
+    A real roll leaves one slot free.
+    """
     zones = Counter(index % ZONES for index in range(1, vms))
     rounds = sum(math.ceil(count / max(1, int(BUDGET * vms))) for count in zones.values())
     return TURN_S + DEFAULT_SOAK_S + rounds * TURN_S
@@ -88,7 +91,7 @@ def figures(_: Path) -> Iterator[Figure]:
         ("read", large.rows_read, small.rows_read),
         ("written", large.rows_written, small.rows_written),
     ]:
-        detail = f"{many:,} against {few:,} for 100"
+        detail = f"{many:,} against {few:,} for 100 VMs"
         yield at_most(f"{name}: rows {kind}", many / few, 12, "{:.1f}x", detail)
     peak = large.peak_rows_per_s
     yield at_most(f"{name}: peak", peak, PARTITION_ROWS_PER_S, "{:,.0f} rows a second")

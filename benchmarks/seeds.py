@@ -1,4 +1,4 @@
-"""Many small seeds of the simulation, on every core. It carries on past a failure."""
+"""Run many seeds of `forewarn simulate --small` on every core, and list all that fail."""
 
 import argparse
 from concurrent.futures import ProcessPoolExecutor
@@ -18,8 +18,10 @@ def failure_in(seed: int, *, hostile: bool) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.seeds", description=__doc__)
     parser.add_argument("first", type=int, help="the first seed")
-    parser.add_argument("count", type=int, help="how many to run")
-    parser.add_argument("--hostile", action="store_true", help="with the hostile queue")
+    parser.add_argument("count", type=int, help="how many seeds to run")
+    parser.add_argument(
+        "--hostile", action="store_true", help="replace the queue with one that acts at random"
+    )
     given, failed = parser.parse_args(), 0
     seeds = range(given.first, given.first + given.count)
     with ProcessPoolExecutor() as pool:

@@ -1,4 +1,4 @@
-"""Groups as teams have them, each in a simulated world of its own."""
+"""Typical shapes of group, each in a simulated world of its own."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ WARM_UP_S: Final = 700
 class Shape:
     name: str
     size: int
-    # A scale set, or else lone VMs that a tag joins.
+    # True: a scale set. False: lone VMs that share a tag.
     shares_feed: bool = True
     min_available: int | None = None
 

@@ -42,7 +42,7 @@ COMMANDS: Final = ("status", "history --since 1d")
 
 @dataclass(frozen=True)
 class Heartbeat:
-    # Means over every VM.
+    # Both are averages over all the VMs.
     calls: float
     interval_s: float
 
@@ -63,15 +63,15 @@ class IdleFleet:
         self._caller = LocalGate().identify(None)
         self._pictures = [Picture(vm=facts_of(vm), agent=AGENT) for vm in vms]
         apply_policy(self.plane, policy, None, "benchmark")
-        # They join, the sweep tells them the size of their group, and they hear it.
+        # The VMs join, a sweep works out the size of their group, and their next answers tell them.
         self.heartbeat()
         self.sweep()
         self.heartbeat()
-        # The next sweep files what the first recorded.
+        # This sweep moves the first sweep's records into the history table.
         self.sweep()
 
     def count(self) -> Counts:
-        """The work from now on."""
+        """Resets the storage counters, and returns them. They go on counting."""
         self._store.reset()
         return self._store.total
 
@@ -119,7 +119,7 @@ def heartbeat_calls(group_vms: int, history_days: int) -> float:
 
 
 def rows_read(vms: int = GROUP_VMS, days: int = HISTORY_DAYS) -> dict[str, list[int]]:
-    """By each real command: with so many days of history, and then with ten times as many."""
+    """The rows that each command reads: with `days` of history, and with ten times as much."""
     fleet = IdleFleet.of_sets(vms)
     found: dict[str, list[int]] = {command: [] for command in COMMANDS}
     with _serving(fleet.plane) as url:

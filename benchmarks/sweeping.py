@@ -40,7 +40,7 @@ GIVE_UP_S: Final = 3600
 
 
 class _Arm:
-    """Every VM is there, so that each must alert."""
+    """Says that every VM still exists, so that each silent VM must raise an alert."""
 
     def __init__(self) -> None:
         self.asked: list[str] = []
@@ -61,7 +61,8 @@ class _Estate(LocalDirectory):
         vms = [Vm(f"vm-{n}", vm_id=str(uuid5(NAMESPACE_URL, str(n)))) for n in range(size)]
         self._check = PresenceCheck(cast(ArmReader, self.arm), vms[0].subscription_id, self.clock)
         sweep(self.plane)
-        # They all called in the last moment that they could, which is the slowest to show.
+        # Every VM calls once, just after a sweep, and then dies. Such a death takes longest to
+        # notice.
         for vm in vms:
             picture = Picture(vm=facts_of(vm), agent=AGENT)
             handle_sync(self.plane, Caller("", ""), SyncRequest(mark=Mark(1, 1), picture=picture))
@@ -93,7 +94,7 @@ class _Estate(LocalDirectory):
     def note(self) -> str:
         uptime = load_fleet(self._store).uptime
         outages = len(uptime.outages_ended) if uptime else 0
-        return f"longest sweep {self.longest_sweep_s:.0f} s, {outages} taken for an outage"
+        return f"longest sweep {self.longest_sweep_s:.0f} s, {outages} mistaken for an outage"
 
 
 def _mass_death() -> Iterator[Figure]:

@@ -13,7 +13,7 @@ WAVES: Final = ("Wave", "Wave, after_boot")
 
 
 def figures(_: Path) -> Iterator[Figure]:
-    # All the comparison's seeds, since two waves in ten hold most of the minutes over budget.
+    # Use all the comparison's seeds, since two waves in ten cause most of the minutes over budget.
     seeds = [range(1, 1 + TRACES[name][1]) for name in WAVES]
     with ProcessPoolExecutor(len(WAVES)) as pool:
         results = list(pool.map(compare, WAVES, seeds))
@@ -21,5 +21,7 @@ def figures(_: Path) -> Iterator[Figure]:
         for target in targets_of(result):
             measure = f"{result.trace}: {TITLES[target.measure]}, against {target.rival}"
             yield at_most(measure, target.ratio, target.at_most, "{:.3f}")
-        measure = f"{result.trace}: runs that overran a limit further than Last moment"
+        measure = (
+            f"{result.trace}: runs that went further past a limit than the last-moment strategy"
+        )
         yield Figure(measure, "; ".join(result.overran) or "none", "none", not result.overran)

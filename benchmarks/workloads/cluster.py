@@ -38,7 +38,7 @@ class Cluster(ABC):
         for host in self.hosts:
             stack.callback(host.kill)
         self.network = Network(self.hosts)
-        # Each attempt's number, by whether it was acknowledged.
+        # The numbers of the clients' attempts: those that were acknowledged, and those that failed.
         self.acknowledged: list[int] = []
         self.failed: list[int] = []
         self._times: list[float] = []
@@ -46,7 +46,7 @@ class Cluster(ABC):
     @classmethod
     @contextmanager
     def built(cls, size: int = 3) -> Iterator[Self]:
-        """With its hosts switched off."""
+        """The cluster, installed but with its hosts switched off."""
         cls.download()
         with ExitStack() as stack:
             stack.enter_context(loopback_only())
@@ -64,7 +64,7 @@ class Cluster(ABC):
     @classmethod
     @contextmanager
     def running(cls, size: int = 3) -> Iterator[Self]:
-        """With no agent, for calling hooks directly."""
+        """The cluster, running with no agent, so that its hooks can be called directly."""
         with cls.built(size) as cluster:
             for host in cluster.hosts:
                 host.start()
@@ -73,7 +73,7 @@ class Cluster(ABC):
 
     @classmethod  # noqa: B027
     def download(cls) -> None:
-        """Fetches what the system packages lack, which `install` has no network for."""
+        """Fetches what the system packages lack. `install` cannot, since it has no network."""
 
     @abstractmethod
     def install(self) -> None:
@@ -84,11 +84,14 @@ class Cluster(ABC):
 
     @abstractmethod
     def settings(self, host: Host) -> dict[str, Any]:
-        """The host's `[workload]`, but for the driver."""
+        """The host's `[workload]` table, without the `driver` key."""
 
     @abstractmethod
     def clients(self) -> list[Callable[[int], bool | None]]:
-        """Each is called again and again with a new number, and gives None for no attempt."""
+        """Each client is called repeatedly, with a new number each time.
+
+        It returns whether its attempt succeeded, or None if it made no attempt.
+        """
 
     def prepare(self) -> None:  # noqa: B027
         """Runs once, when the cluster is first up."""
@@ -97,7 +100,7 @@ class Cluster(ABC):
         return None
 
     def harm(self) -> Tally:
-        """What else went wrong, once it is all over."""
+        """Counts of any other harm, such as lost writes, taken when the trial is over."""
         return {}
 
     def agent_config(self, host: Host) -> dict[str, Any]:
@@ -121,7 +124,7 @@ class Cluster(ABC):
         table = {"driver": self.driver, **self.settings(host), **(settings or {})}
         timeout_s = table.pop("hook_timeout_s", HOOK_TIMEOUT_S)
         command = build_workload(Path(), table, timeout_s).command(hook)
-        # The other hosts' programs must not pass for this one's.
+        # Hide the other hosts' processes, so that the hook cannot take them for this host's.
         alone = host.inside("unshare", "--pid", "--fork", "--mount-proc", *command)
         variables = {
             f"FOREWARN_{name.upper()}": value if isinstance(value, str) else json.dumps(value)

@@ -153,7 +153,7 @@ def _backend(fleet: Fleet, strategy: Strategy, index: int, port: int) -> Machine
 
 
 def _recover_for_free(fleet: Fleet, machines: Sequence[Machine]) -> None:
-    """The baseline has no way to recover, so it is given one."""
+    """The baseline script never undoes its drain, so the benchmark does that for it."""
     events = fleet.events.values()
     for machine in machines:
         if not any(event.names(machine.name) for event in events):

@@ -1,4 +1,4 @@
-"""Several hosts on one machine, in a network of loopback only. This takes root."""
+"""Several hosts on one machine, in a network of loopback only. This needs root."""
 
 import ctypes
 import os
@@ -37,7 +37,7 @@ def loopback_only() -> Iterator[None]:
     with Path("/proc/thread-self/ns/net").open("rb") as before:
         if libc.unshare(_CLONE_NEWNET):
             error = ctypes.get_errno()
-            raise OSError(error, f"a private network takes root: {os.strerror(error)}")
+            raise OSError(error, f"a private network needs root: {os.strerror(error)}")
         try:
             subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
             yield
@@ -57,7 +57,8 @@ class Host:
         self.group_id = _FIRST_GROUP_ID + index
         self.directory = parent / self.name
         self.directory.mkdir(mode=0o755)
-        # Goes up when it is hit and again when it is back, so it is even while the host runs.
+        # Rises by one when the host stops or pauses, and again when it is back. So it is even while
+        # the host runs.
         self.era = -1
         self.has_own_uptime = False
         self.before_hit: Callable[[Host], None] = lambda _: None
@@ -118,7 +119,7 @@ class Host:
         return [*own, "sh", "-c", script, "sh", *map(str, command)]
 
     def among(self, *command: str | Path) -> list[str]:
-        """Inside the running host, where it sees this host's processes and no other's."""
+        """Wraps a command to run in the running host, where it sees no other host's processes."""
         if not self._has_own_pids:
             return self.inside(*command)
         pids = f"--pid=/proc/$(cat {self.directory}/pid)/ns/pid_for_children"

@@ -1,4 +1,4 @@
-"""A cluster under load while Azure hits it, with real agents and control plane or with none."""
+"""A cluster under load while Azure reboots or pauses its VMs, with Forewarn or without."""
 
 import subprocess
 import time
@@ -31,7 +31,7 @@ class Site(Generic[C]):
     fleet: Fleet
     # None where nothing runs on the VMs but the workload.
     control: ControlProcess | None
-    # Whether the host led, each time that one lost power or was paused.
+    # For each time that a host lost power or was paused: whether that host was the leader.
     hits: list[bool] = field(default_factory=list)
 
     def machine_of(self, host: Host) -> Machine:
@@ -41,7 +41,7 @@ class Site(Generic[C]):
         if self.fleet.events or not all(host.is_running for host in self.cluster.hosts):
             return False
         if self.control:
-            # As JSON, since the control plane may be an earlier release's.
+            # As JSON, since the control plane may be an earlier version.
             groups = self.control.get("/api/v1/status")["groups"]
             if sum(group["available"] for group in groups) < len(self.fleet.machines):
                 return False
@@ -154,8 +154,9 @@ def pause(site: Site[C]) -> None:
         started_for_s=FREEZE_S + 3,
     )
     if site.has_hook("brace"):
-        # Azure would wait out the notice, which could only help.
-        rig.wait_until(lambda: " braced: " in "".join(site.history()), "it has braced", 0.5)
+        # Start the Freeze as soon as the VM has braced. Azure would wait out the notice, which
+        # could only help.
+        rig.wait_until(lambda: " braced: " in "".join(site.history()), "the VM has braced", 0.5)
     site.fleet.start(event)
 
 

@@ -16,8 +16,8 @@ def test_idle_usage_is_read_from_each_process(tmp_path):
     assert all(each.resident_mib > 5 for each in usage.values())
 
 
-def test_the_soak_counts_the_polls_that_it_asks_for(tmp_path):
-    assert idle.soak(tmp_path, polls=100).polls >= 100
+def test_the_leak_measure_counts_the_polls_that_it_asks_for(tmp_path):
+    assert idle.leak(tmp_path, polls=100).polls >= 100
 
 
 def test_both_watchers_run_their_hook_after_the_poll_that_shows_a_preempt(tmp_path):

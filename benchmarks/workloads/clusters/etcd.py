@@ -46,7 +46,10 @@ class Etcd(Cluster):
 
 
 class _Writer:
-    """Its writes count only while its own member is neither hit nor on its way back."""
+    """A failed write counts only if this writer's own member is running and serving.
+
+    So the failures while that member is down, paused or starting again are left out.
+    """
 
     def __init__(self, host: Host) -> None:
         self._host, self._served_in = host, host.era

@@ -1,4 +1,4 @@
-"""OpenSearch. A node is given up on after two seconds, since a reboot here takes less than 60."""
+"""OpenSearch. It waits 2 s for a missing node, not the usual 60, since reboots here are short."""
 
 import json
 import shutil
@@ -27,7 +27,7 @@ _JAVA: Final = (
 
 
 def _fetch(folder: Path) -> None:
-    """By its address, because the package asks for a JDK that conda-forge lacks for Arm."""
+    """Installs the package by URL, since it depends on a JDK that conda-forge lacks for Arm."""
     found = tools.run(
         "micromamba", "search", "-c", "conda-forge", "--json", f"opensearch={VERSION}"
     )

@@ -71,7 +71,7 @@ class Patroni(Cluster):
     def prepare(self) -> None:
         session = self.session()
         rig.wait_until(
-            lambda: session.run("CREATE TABLE writes (number int)") == [], "it has a table"
+            lambda: session.run("CREATE TABLE writes (number int)") == [], "the table exists"
         )
 
     def leader(self) -> Host | None:
@@ -138,7 +138,8 @@ def _config(host: Host, stores: list[Host]) -> dict[str, Any]:
     login = {"username": USER, "password": PASSWORD}
     return {
         "scope": "bench",
-        # Neither the VM's name nor the host's, so that only its address gives a member away.
+        # Neither the VM's name nor the host's, so that the driver must match a member by its
+        # address.
         "name": f"member{host.index}",
         "restapi": {"listen": api, "connect_address": api, "authentication": login},
         "etcd3": {"hosts": [f"{store.address}:{etcd.PORT}" for store in stores]},

@@ -52,7 +52,7 @@ class Slurm(Cluster):
         self.controller.boots_with(munge, ["sh", "-c", f"{after} /usr/sbin/slurmctld -D"])
         self.controller.start()
         for host in self.hosts:
-            # That is how Slurm learns of a reboot.
+            # Slurm learns of a reboot from the node's uptime.
             host.has_own_uptime = True
             host.boots_with(["sh", "-c", f"{after} /usr/sbin/slurmd -D"])
 
@@ -78,12 +78,12 @@ class Slurm(Cluster):
         return [keep_busy]
 
     def await_work(self) -> None:
-        """Without Forewarn no node may be left to do any."""
+        """Waits only for the first jobs. Without Forewarn, no node may be left to run more."""
         if not self.acknowledged:
             super().await_work()
 
     def harm(self) -> Tally:
-        """The jobs in hand are first given time to end."""
+        """First gives the running jobs time to end."""
         self.controller.run("scontrol", "update", "PartitionName=all", "State=DOWN")
         running = ("squeue", "--noheader", "--states=RUNNING")
         rig.wait_until(lambda: not self.controller.run(*running), "no job runs", every_s=1)

@@ -17,7 +17,8 @@ DefaultDependencies=no
 ExecStart=/bin/sh {script}
 KillMode=mixed
 """
-# A user's manager, which touches nothing of the machine's, listening where the system's would.
+# Runs systemd as a user manager, which leaves the real machine alone. It listens on the system
+# manager's socket path, so that `systemctl` finds it.
 _BOOT: Final = """
 mount -n -t cgroup2 none /sys/fs/cgroup
 mkdir -p /sys/fs/cgroup/{cgroup}/init.scope /run/systemd/system
@@ -85,4 +86,6 @@ def units(host: Host) -> Path:
 def _remove_cgroup(host: Host, cgroup: str) -> None:
     host.kill()
     with suppress(TimeoutError):
-        rig.wait_until(lambda: host.run("sh", "-c", _CLEAN_UP.format(cgroup=cgroup)), "it is gone")
+        rig.wait_until(
+            lambda: host.run("sh", "-c", _CLEAN_UP.format(cgroup=cgroup)), "the cgroup is gone"
+        )

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.workloads.damage`, which prints each episode, and fails if any did."""
+"""`python -m benchmarks.workloads.damage`. It prints each episode, and exits 1 if any failed."""
 
 import argparse
 import sys
@@ -14,7 +14,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.workloads.damage")
     parser.add_argument("cluster", choices=SHAPES)
     parser.add_argument("seeds", nargs="*", type=int, default=SEEDS, metavar="SEED")
-    parser.add_argument("--released", action="store_true", help="run release 0.2.0 instead")
+    parser.add_argument(
+        "--released", action="store_true", help="run version 0.2.0, and not this checkout"
+    )
     parser.add_argument("--logs", type=Path, metavar="DIR", help="keep each failure's logs here")
     options = parser.parse_args()
     with TemporaryDirectory(prefix="forewarn-bench-") as directory:

@@ -29,7 +29,7 @@ EPISODES: Final = 3
 WATCH_S: Final = 25
 # No event may reach its deadline, or what followed would be Azure's doing.
 NOTICE_S: Final = 3000
-# Each kind of cluster, with its number of hosts. A seed takes the next in turn.
+# Each kind of cluster, with its number of hosts. Consecutive seeds take a list's entries in turn.
 SHAPES: Final[Mapping[str, list[tuple[type[Subject], int]]]] = {
     "patroni": [(subjects.Patroni, 3), (subjects.StrictPatroni, 3), (subjects.PatroniPair, 2)],
     "etcd": [(subjects.Etcd, 3), (subjects.Etcd, 5)],
@@ -44,7 +44,7 @@ class Episode:
     releases: int
     outages: list[str]
     lost: int
-    # From the mend until the next release. None if nothing was waiting.
+    # From the repair until the next VM went down. None if no further VM went down.
     moved_on_s: float | None
     is_stuck: bool
 
@@ -53,10 +53,10 @@ class Episode:
         return bool(self.outages or self.lost or self.is_stuck)
 
     def __str__(self) -> str:
-        facts = [f"{self.releases} released", *self.outages]
+        facts = [f"{self.releases} VMs taken down", *self.outages]
         facts += [f"{self.lost} writes lost"] * bool(self.lost) + ["never finished"] * self.is_stuck
         if self.moved_on_s is not None:
-            facts.append(f"moved on {self.moved_on_s:.0f} s after the mend")
+            facts.append(f"moved on {self.moved_on_s:.0f} s after the repair")
         return f"{self.story}: {', '.join(facts)}"
 
 
@@ -129,7 +129,7 @@ class _Stage:
         witness, damage = self._witness, self._damage()
         work = self._give_work()
         _within(WATCH_S, self._is_done)
-        rig.wait_until(lambda: not witness.is_judging, "each release has been judged")
+        rig.wait_until(lambda: not witness.is_judging, "each VM that went down has been judged")
         before, mended_at = len(witness.released), time.monotonic()
         self._harm.mend()
         _within(rig.GIVE_UP_S, lambda: len(witness.released) > before or self._is_done())
@@ -149,8 +149,9 @@ class _Stage:
         for host in victims:
             kind, program = dice.choice(KINDS), dice.choice(list(self._cluster.commands(host)))
             done.append(self._harm.do(kind, host, program) + " (the leader)" * (host is leader))
-        # Sometimes the cluster has yet to notice. A failover of its own is let finish, so that
-        # the writes that it loses are not blamed on Forewarn.
+        # Sometimes the cluster is given no time to notice the damage. But a failover that the
+        # damage may cause is given time to finish, so that its lost writes are not blamed on
+        # Forewarn.
         noticed = dice.random()
         is_upset = leader in victims or len(victims) > 1
         time.sleep(self._cluster.failover_s * (1 if is_upset else noticed))
@@ -186,6 +187,6 @@ class _Stage:
 
 def _within(limit_s: float, condition: Callable[[], object]) -> bool:
     with suppress(TimeoutError):
-        rig.wait_until(condition, "it holds", every_s=0.5, limit_s=limit_s)
+        rig.wait_until(condition, "the condition holds", every_s=0.5, limit_s=limit_s)
         return True
     return False

@@ -1,4 +1,4 @@
-"""The same seeds, played on today's Forewarn and on the last release."""
+"""The same seeds, played with this checkout and with version 0.2.0."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -31,11 +31,11 @@ def episodes_of(
 def summary(episodes: Sequence[Episode]) -> str:
     slowest_s = max((each.moved_on_s or 0 for each in episodes), default=0)
     return (
-        f"{len(episodes)} episodes, {sum(each.releases for each in episodes)} releases, "
+        f"{len(episodes)} episodes, {sum(each.releases for each in episodes)} VMs taken down, "
         f"{sum(len(each.outages) for each in episodes)} outages, "
         f"{sum(each.lost for each in episodes)} writes lost, "
         f"{sum(each.is_stuck for each in episodes)} stuck; "
-        f"moved on at most {slowest_s:.0f} s after a mend"
+        f"moved on at most {slowest_s:.0f} s after a repair"
     )
 
 
@@ -46,7 +46,7 @@ def figures(directory: Path) -> Iterator[Figure]:
         target = f"no outage, no write lost, and moving on within {MOVE_ON_S} s"
         yield Figure(f"Damaged {name}", summary(today), target, is_met)
         before = list(episodes_of(name, SEEDS, directory, released=True))
-        yield Figure(f"Damaged {name}, release 0.2.0", summary(before), "", True)
+        yield Figure(f"Damaged {name}, version 0.2.0", summary(before), "", True)
 
 
 def healthy_figures(directory: Path) -> Iterator[Figure]:
@@ -54,7 +54,7 @@ def healthy_figures(directory: Path) -> Iterator[Figure]:
     for name in SHAPES:
         (today_s, alerts), (before_s, _) = healthy_wave(name, {}), healthy_wave(name, release)
         ratio = today_s / before_s
-        result = f"{today_s:.0f} s, or {ratio:.2f} of release 0.2.0's time; {alerts} alerts"
+        result = f"{today_s:.0f} s, or {ratio:.2f} of version 0.2.0's time; {alerts} alerts"
         target = f"at most {MAX_SLOWDOWN} of that time, and no alert"
         yield Figure(
             f"A wave on healthy {name}", result, target, ratio <= MAX_SLOWDOWN and not alerts

@@ -163,12 +163,12 @@ class Redis(redis_sentinel.RedisSentinel, Subject):
         return None if members is None else set(map(int, members))
 
     def has_quorum(self) -> bool:
-        """A Sentinel goes on counting a dead peer for five seconds, so they are counted here."""
+        """Counts the Sentinels here, since each goes on counting a dead peer for five seconds."""
         willing = list(filter(None, self._tell_sentinels("SENTINEL CKQUORUM main")))
         return len(willing) > len(self.hosts) // 2
 
     def _tell_master(self, command: str) -> Any:
-        """The master is whom the Sentinel with the latest news names."""
+        """Sends the command to the master that the most up-to-date Sentinel names."""
         tables = filter(None, self._tell_sentinels("SENTINEL MASTER main"))
         views = [dict(zip(each[::2], each[1::2], strict=True)) for each in tables]
         if not views:

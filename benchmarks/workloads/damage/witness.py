@@ -1,8 +1,8 @@
-"""Judges each VM that Forewarn takes down by what a client sees, and by nothing that it records.
+"""Judges each VM that Forewarn takes down by what a client sees, and not by Forewarn's records.
 
-No event here reaches its deadline, so whatever goes down was released by Forewarn. The VM stays
-off until the client has again all that it had. If that does not happen, the release caused an
-outage, and the VM boots only once the damage is mended.
+No event here reaches its deadline, so any VM that goes down had Forewarn's go-ahead. The VM stays
+off until the client again has the writes and the quorum that it had before. If that does not
+happen, the go-ahead caused an outage, and the VM boots only once the damage is mended.
 """
 
 import threading
@@ -15,7 +15,7 @@ from benchmarks.workloads.damage.subjects import Subject
 from benchmarks.workloads.hosts import Host
 
 POLL_S: Final = 0.5
-# Beyond the time that a failover takes.
+# How long the client is given to regain its service, on top of the time that a failover takes.
 PATIENCE_S: Final = 10
 
 
@@ -39,7 +39,7 @@ class Witness:
         return bool(self._down)
 
     def begin(self, *, leader_was_harmed: bool = False) -> set[str]:
-        """Once the damage is done. Gives what the client still has, which must not be lost."""
+        """Call this after the damage. Returns what the client still has, which must not be lost."""
         self._had = self._await({"writes", "quorum"})
         acknowledged, kept = set(self._cluster.acknowledged), self._cluster.kept()
         if leader_was_harmed and self._cluster.is_asynchronous:
@@ -48,7 +48,7 @@ class Witness:
         return set(self._had)
 
     def expect_all(self) -> None:
-        """Once the damage is mended."""
+        """Call this after the repair. Whatever the client regains must not be lost again."""
         self._had |= self._await({"writes", "quorum"})
 
     def end(self) -> int:
