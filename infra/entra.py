@@ -21,7 +21,10 @@ AZURE_CLI_CLIENT_ID = "04b07795-8ddb-461a-bbee-02f9e1bf7b46"
 SCOPE_ID = "5f0c3a51-6d0e-4f0b-9a57-0f1b7c2d8e40"
 ROLES = {
     "Reader": ("b3e1d7a2-48c5-4c1e-8d36-7a90c4f25b11", "Sees status, history and policy."),
-    "Operator": ("e84a62c9-1b7f-4d93-a5c0-3d6f8b1e7c22", "Also changes policy, holds, approves."),
+    "Operator": (
+        "e84a62c9-1b7f-4d93-a5c0-3d6f8b1e7c22",
+        "Sees everything, changes the policy, and acts on every group.",
+    ),
 }
 
 # For a while after a write, another of Entra's replicas may deny that the object exists.
@@ -29,7 +32,7 @@ NOT_REPLICATED = (
     "Request_ResourceNotFound",
     "does not reference a valid application object",
     " does not exist ",
-    # Entra's own grammar.
+    # Entra's message really does lack the word "be".
     "service principal being created must in the local tenant",
     "cannot be found in the AppPermissions sets",
     "Permission being assigned was not found",
@@ -37,8 +40,8 @@ NOT_REPLICATED = (
 # Entra keeps a deleted registration for 30 days, and its name with it.
 NAME_IS_TAKEN = "same value for property uniqueName"
 FREE_THE_NAME = (
-    "A deleted registration holds the name. In Entra, under App registrations > "
-    "Deleted applications, restore Forewarn's or delete it permanently."
+    "A deleted app registration still has the name that Forewarn needs. In Entra, open "
+    "App registrations > Deleted applications. Restore that registration, or delete it permanently."
 )
 RETRY_WAITS_S = (1, 2, 4, 8, 15, 30)
 
@@ -52,7 +55,7 @@ def az(*arguments: str, environment: Mapping[str, str] | None = None) -> Any:
         done = subprocess.run(
             ["az", *arguments, "--output", "json"],
             env={**os.environ, **(environment or {})},
-            # A question of its own would wait unseen, since its output is captured.
+            # If `az` asked a question, it would wait unseen, since its output is captured.
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -150,8 +153,9 @@ def assign(root: str, resource_id: str, wanted: set[tuple[str, str]]) -> None:
 
 def register(subscription: str, assignments: set[tuple[str, str]]) -> str:
     root = az("cloud", "show")["endpoints"]["microsoftGraphResourceId"].rstrip("/") + "/v1.0"
-    # One registration for each subscription, so that neither a token nor a role reaches another.
-    # Display names are not unique, so they cannot be what finds it again.
+    # One registration for each subscription, so that a token or role for one subscription is no use
+    # in another. The registration is found again by `uniqueName`, since display names are not
+    # unique.
     app = upsert(
         f"{root}/applications(uniqueName='forewarn-{subscription}')",
         {"displayName": f"Forewarn {subscription}", "signInAudience": "AzureADMyOrg"},

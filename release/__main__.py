@@ -38,14 +38,16 @@ def write_checksums(out: Path) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m release", description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=["dist", *PARTS], help="dist is all of them")
+    parser.add_argument(
+        "parts", nargs="+", choices=["dist", *PARTS], help="the packages to build; dist builds all"
+    )
     parser.add_argument("--out", type=Path, default=ROOT / "dist")
     arguments = parser.parse_args()
     out = arguments.out.resolve()
     out.mkdir(parents=True, exist_ok=True)
     parts = PARTS if "dist" in arguments.parts else arguments.parts
     failed = False
-    # Each needs tools of its own, so one that fails must not cost the rest.
+    # Each package needs tools of its own, so one that fails must not stop the rest.
     for part in parts:
         try:
             with tempfile.TemporaryDirectory() as work:

@@ -40,7 +40,8 @@ def deploy(here: Workstation, given: Mapping[str, str]) -> None:
     print(f"Deploying to {account['name']} ({subscription}).", flush=True)
 
     def there(*arguments: str, environment: Mapping[str, str] | None = None) -> Any:
-        # Named each time, since `az account set` in another terminal changes the current one.
+        # Name the subscription each time, since `az account set` in another terminal changes the
+        # current one.
         return az(*arguments, "--subscription", subscription, environment=environment)
 
     name = given.get("AZURE_ENV_NAME") or "forewarn"
@@ -70,7 +71,8 @@ def deploy(here: Workstation, given: Mapping[str, str]) -> None:
     url, audience = outputs["controlUrl"], outputs["audience"]
     print(f"export FOREWARN_URL={url} FOREWARN_AUDIENCE={audience}", flush=True)
     address = ("--url", url, "--audience", audience)
-    # It needs the token, the operator's role and the app's role on its tables.
+    # This call succeeds only once the token, the operator's role and the app's role on its tables
+    # all work.
     do(steps.ANSWER, lambda: tools.run(here.forewarn, "policy", "show", *address))
     if _values(made, "parameters").get("alertSecrets"):
         refresh = f"{outputs['appId']}/config/configreferences/appsettings/refresh"
@@ -93,7 +95,8 @@ def _check_subscription(account: Json, named: str) -> None:
     if named and named.lower() not in (account["id"].lower(), account["name"].lower()):
         raise Stopped(
             f"AZURE_SUBSCRIPTION_ID is {named}, but the Azure CLI is set to {account['name']}. "
-            "Choose it with `az account set --subscription ID`, or unset the variable."
+            "Run `az account set --subscription ID` to deploy to the subscription that the "
+            "variable names, or unset the variable."
         )
 
 
@@ -120,10 +123,12 @@ def _settings(
         if not value and ask:
             value = ask(f"{question} ").strip()
         if not value:
-            raise Stopped(f"{question} Say so with `make deploy {variable}=...`.")
+            raise Stopped(f"{question} Give the answer with `make deploy {variable}=...`.")
         return value
 
-    region = choose("AZURE_LOCATION", last.get("location", ""), "Which region is it to run in?")
+    region = choose(
+        "AZURE_LOCATION", last.get("location", ""), "Which region should Forewarn run in?"
+    )
     region = region.lower().replace(" ", "")
     offered = sorted(
         each["name"] for each in there("functionapp", "list-flexconsumption-locations")
@@ -134,9 +139,11 @@ def _settings(
             f"Set AZURE_LOCATION to one of: {', '.join(offered)}."
         )
     mailed = next(iter(last.get("alertEmails", [])), "")
-    email = choose("ALERT_EMAIL", mailed, "Which address is mailed if Forewarn itself stops?")
+    email = choose(
+        "ALERT_EMAIL", mailed, "Which email address should be alerted if Forewarn stops?"
+    )
     if not re.fullmatch(r"[^@\s,;]+@[^@\s,;]+", email):
-        raise Stopped(f"{email!r} is not one mail address. Set ALERT_EMAIL to one.")
+        raise Stopped(f"{email!r} is not one mail address. Set ALERT_EMAIL to a single address.")
     return {"AZURE_LOCATION": region, "ALERT_EMAIL": email}
 
 
@@ -146,7 +153,7 @@ def _values(deployment: Json, part: str) -> Json:
 
 
 def _context_name(account: Json) -> str:
-    """The subscription's name, with the start of its id if another would get the same."""
+    """The subscription's name, plus the start of its id if two subscriptions' names would clash."""
 
     def plain(each: Json) -> str:
         return "-".join(re.findall(r"[a-z0-9]+", each["name"].lower()))

@@ -24,7 +24,8 @@ class Step:
     remedy: str
     # Better remedies, by words in the error. The first that matches wins.
     remedies: Mapping[str, str] = field(default_factory=dict)
-    # Words in an error that a new identity or role causes, until it has spread.
+    # Words in the errors that occur until a new identity or role takes effect. Such errors are
+    # retried.
     passing: tuple[str, ...] = ()
 
 
@@ -41,16 +42,19 @@ def attempt(
         if clock() >= give_up_at or not any(sign in text for sign in step.passing):
             remedy = next((r for sign, r in step.remedies.items() if sign in text), step.remedy)
             raise Stopped(f"{step.doing} failed:\n{text}\n\n{remedy}")
-        print(f"  Not yet: new roles take minutes to spread. Again in {RETRY_S} s.", flush=True)
+        print(f"  New roles take minutes to take effect. Trying again in {RETRY_S} s.", flush=True)
         sleep(RETRY_S)
 
 
 _OWNER: Final = "Ask for the Owner role on the subscription."
 _OTHER_REGION: Final = (
-    "An earlier deployment used another region. Set AZURE_LOCATION to that one, or first remove "
-    "its resource group, and its record with `az deployment sub delete`."
+    "An earlier deployment used another region. Set AZURE_LOCATION to that region. Or, to change "
+    "region, first delete the old resource group, and remove the old deployment with "
+    "`az deployment sub delete`."
 )
-_NETWORK: Final = "With privateNetwork, run this from a machine that reaches the private endpoints."
+_NETWORK: Final = (
+    "If you set privateNetwork, deploy from a machine that can reach the private endpoints."
+)
 
 SIGN_IN: Final = Step(
     "Checking the sign-in", "Run `az login`.", {"not on PATH": "Install the Azure CLI."}
@@ -70,18 +74,20 @@ REGISTER: Final = Step(
 )
 TEMPLATE: Final = Step(
     "Deploying the template, which takes some minutes",
-    "Mend what Azure names above. The parameters are in infra/bicep/main.bicepparam.",
+    "Fix the error above. The parameters are in infra/bicep/main.bicepparam.",
     {
-        "RequestDisallowedByPolicy": "Meet the policy named above, or ask for an exemption.",
+        "RequestDisallowedByPolicy": "Comply with the Azure Policy named above, "
+        "or ask for an exemption.",
         "AuthorizationFailed": _OWNER,
         "does not have permission": _OWNER,
         "RedundancyConfigurationNotAvailableInRegion": "The region has no zones. "
         "Set storageSku to 'Standard_LRS' in infra/bicep/main.bicepparam.",
         "InvalidDeploymentLocation": _OTHER_REGION,
         "InvalidResourceGroupLocation": _OTHER_REGION,
-        "MissingSubscriptionRegistration": "Register that namespace with `az provider register`.",
+        "MissingSubscriptionRegistration": "Register the resource provider named above, "
+        "with `az provider register`.",
         "DeploymentActive": "Wait for the deployment that is under way to end.",
-        "Error BCP": "Mend infra/bicep/main.bicepparam, or run `az bicep upgrade`.",
+        "Error BCP": "Fix infra/bicep/main.bicepparam, or run `az bicep upgrade`.",
     },
     passing=("PrincipalNotFound", "RoleDefinitionDoesNotExist"),
 )
@@ -99,9 +105,10 @@ UPLOAD: Final = Step(
 )
 ANSWER: Final = Step(
     "Waiting for the control plane to answer you",
-    "If it refused you, run `az login` for a token that has your new role. If it did not answer, "
-    f"read AppExceptions in its Application Insights. {_NETWORK}",
-    # Any of `forewarn`'s own errors: the app, its table role and yours may all be on their way.
+    "If the control plane refused you, run `az login` for a token that has your new role. "
+    f"If it did not answer, read AppExceptions in its Application Insights. {_NETWORK}",
+    # Retry on any of `forewarn`'s own errors: the app may still be starting, and its role or the
+    # operator's may not have taken effect.
     passing=("Error: ",),
 )
 SECRETS: Final = Step(
@@ -110,5 +117,7 @@ SECRETS: Final = Step(
     "choose Pull reference values under the app's Environment variables.",
 )
 CONTEXT: Final = Step(
-    "Saving the context", "Forewarn is running. Until this is mended, use the export line above."
+    "Saving the context",
+    "Forewarn is running, but the command line has not saved its address. Until that is fixed, "
+    "run the `export` line above.",
 )

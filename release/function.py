@@ -39,7 +39,7 @@ def _compile(work: Path, packages: Path) -> None:
     try:
         python = tools.python(PYTHON_VERSION)
     except tools.BuildError as error:
-        print(f"The app will work, but start slowly. For its bytecode, {error}", file=sys.stderr)
+        print(f"The app will work, but start slowly. To precompile it, {error}", file=sys.stderr)
         return
     # A zip rounds file times, so the bytecode must not depend on them.
     tools.run(

@@ -35,7 +35,10 @@ def main() -> None:
     for platform, old in runtime.pins().items():
         new = newest(platform, {pin.rsplit("-", 2)[0] for pin in old})
         if len(new) != len(old):
-            raise BuildError(f"Python no longer needs all of {', '.join(old)}. Edit the pins.")
+            raise BuildError(
+                f"The newest Python no longer needs all of {', '.join(old)}. "
+                f"Remove the packages that it does not need from {runtime.PINS_FILE}."
+            )
         text += f"\n[{platform}]\n" + "".join(f'"{pin}" = "{new[pin]}"\n' for pin in sorted(new))
         print(f"{platform}: {', '.join(sorted(new.keys() - old.keys())) or 'nothing newer'}")
     runtime.PINS_FILE.write_text(text, "utf-8")

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from release.tools import ROOT, BuildError, run
 
-# Up to Debian 11's, so that the wheels load whichever Linux Azure runs them on.
+# glibc versions up to Debian 11's, so that the wheels load whichever Linux Azure runs them on.
 GLIBC_MINORS = range(17, 32)
 
 
@@ -64,7 +64,8 @@ def _add(target: Path, pins: list[str], options: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         run(
             *(sys.executable, "-m", "pip", "install", "--target", folder, "--no-deps"),
-            # Some versions of pip hold a wheel to their own Python, whatever --python-version is.
+            # Some versions of pip check a wheel against their own Python, whatever --python-version
+            # says.
             "--ignore-requires-python",
             *("--only-binary", ":all:", "--no-compile", *options, *pins),
         )

@@ -14,23 +14,23 @@ param location string
 @maxLength(36)
 param clientId string
 
-@description('Who is mailed when an Azure Monitor alert fires.')
+@description('Email addresses that get the Azure Monitor alerts.')
 param alertEmails string[] = []
 
-@description('Action groups of your own that also get those alerts. A rule takes five, and one is created here.')
+@description('Action groups of your own that also get those alerts. At most four: an alert rule takes five, and this template adds one.')
 @maxLength(4)
 param actionGroupIds string[] = []
 
-@description('Ids of the resource groups or VMs that get the availability alert, which Azure bills for each VM.')
+@description('Ids of the resource groups or VMs for which Azure Monitor alerts when a VM is down. Azure bills for each VM watched.')
 param vmScopes string[] = []
 
-@description('The regions of the VMs in those resource groups.')
+@description('The regions of the VMs in the resource groups that vmScopes lists.')
 param vmRegions string[] = [location]
 
-@description('Uniform scale sets that get the availability alert. Azure needs a rule for each.')
+@description('Ids of the Uniform scale sets for which Azure Monitor alerts when a VM is down. vmScopes does not cover their VMs.')
 param uniformScaleSetIds string[] = []
 
-@description('Object ids of those who may publish the agent with `forewarn enroll`.')
+@description('Object ids of the users, groups or service principals that may publish the agent with `forewarn enroll`.')
 param enrollerIds string[] = []
 
 @description('Secrets for the alert routes in the policy.')
@@ -38,7 +38,7 @@ param alertSecrets {
   @description('Resource id of a key vault that uses Azure RBAC.')
   vaultId: string
 
-  @description('From the app setting that the policy names to the name of a secret in the vault.')
+  @description('Each key is an app setting that the policy names. Its value is the name of a secret in the vault.')
   settings: { *: string }
 }?
 
@@ -50,27 +50,28 @@ param privateNetwork {
   @description('Another subnet in the same region, for three private endpoints.')
   endpointSubnetId: string
 
-  @description('Networks to link new private DNS zones to: the app\'s and the agents\'. Empty if you run those zones yourself.')
+  @description('Ids of the virtual networks of the app and the agents. New private DNS zones are linked to them. Leave it empty if you run your own zones.')
   dnsNetworkIds: string[]
 }?
 
 @description('Lets the control plane set scale-in protection, and grants it write access to scale-set VMs.')
 param instanceProtection bool = false
 
+@description('How many days of history the control plane keeps.')
 @minValue(1)
 @maxValue(3650)
 param historyDays int = 400
 
-@description('Bounds the bill under a flood of calls.')
+@description('The most instances that the app may scale out to. This caps the bill if calls flood in.')
 @minValue(1)
 @maxValue(1000)
 param maximumInstances int = 40
 
-@description('Instances kept warm for calls, so that none waits for a cold start. Azure bills them while idle.')
+@description('Instances kept running, so that a call need not wait for a cold start. Azure bills for them even while they are idle.')
 @minValue(0)
 param alwaysReadyInstances int = 0
 
-@description('Standard_LRS is for regions without availability zones.')
+@description('The redundancy of the storage account. Use Standard_LRS in a region without availability zones.')
 param storageSku 'Standard_ZRS' | 'Standard_LRS' = 'Standard_ZRS'
 
 param tags object = {}
@@ -156,8 +157,8 @@ module app 'modules/app.bicep' = {
       setting => '@Microsoft.KeyVault(VaultName=${last(vaultPath)};SecretName=${setting.value})'
     )
   }
-  // References are resolved when the settings are written, and then only once a day. A new
-  // role may not have arrived by then, so `make deploy` has them resolved again.
+  // Azure resolves Key Vault references when the settings are written, and then only once a day.
+  // The app's new role may not have taken effect by then, so `make deploy` has them resolved again.
   dependsOn: [secretAccess]
 }
 

@@ -1,6 +1,6 @@
 // A web tier that Forewarn protects, booting the image that infra/packer builds. See docs/start/deploy.md.
 
-@description('Lower-case letters, digits and hyphens.')
+@description('The name of the scale set: lower-case letters, digits and hyphens.')
 @maxLength(30)
 param name string = 'web'
 
@@ -10,22 +10,22 @@ param location string = resourceGroup().location
 @description('Resource id of a Trusted Launch image in a gallery, in the same region.')
 param imageId string
 
-@description('The output of main.bicep with this name.')
+@description('The `controlUrl` output of main.bicep.')
 param controlUrl string
 
-@description('The output of main.bicep with this name.')
+@description('The `audience` output of main.bicep.')
 param audience string
 
-@description('The output of main.bicep with this name.')
+@description('The `actionGroupId` output of main.bicep.')
 param actionGroupId string
 
-@description('Azure needs a key, although no SSH port is opened.')
+@description('An SSH public key. Azure requires one, although this template opens no SSH port.')
 param sshPublicKey string
 
-@description('Report only: drain nothing and approve nothing.')
+@description('If true, the agents only report events. They never drain or approve.')
 param observe bool = false
 
-@description('OS-image notification rules out the G, H, M and N series.')
+@description('Any size outside the G, H, M and N series, which do not support OS-image notification.')
 param vmSize string = 'Standard_D2s_v5'
 
 param capacity int = 3

@@ -26,7 +26,7 @@ AppTraces
   {
     name: 'agents-silent'
     severity: 2
-    description: 'Every sweep for 15 minutes has found a silent agent. It uses up its group\'s budget; `forewarn status` names it.'
+    description: 'Every sweep for 15 minutes has found a silent agent. Its VM counts as out of service, and uses up budget in its group. Run `forewarn status` to see which VM it is.'
     splitBy: []
     query: '''
 AppTraces
@@ -83,7 +83,7 @@ resource logAlerts 'Microsoft.Insights/scheduledQueryRules@2023-12-01' = [
   }
 ]
 
-// A rule on many VMs covers one region. One on a single VM needs none.
+// A rule for a resource group covers the VMs of one region. A rule for a single VM needs no region.
 var vmTargets = flatten(map(
   vmScopes,
   id => map(contains(toLower(id), '/providers/') ? [''] : vmRegions, region => { id: id, region: region })

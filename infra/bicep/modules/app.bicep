@@ -17,7 +17,7 @@ param subnetId string?
 #disable-next-line secure-secrets-in-params
 param secretReferences object
 
-// Python defaults to one call an instance, yet a call mostly waits on storage.
+// By default a Python instance serves one call at a time, but a call mostly waits on storage.
 var callsPerInstance = 16
 
 resource identity 'Microsoft.ManagedIdentity/userAssignedIdentities@2023-01-31' existing = {
@@ -98,8 +98,9 @@ resource settings 'Microsoft.Web/sites/config@2023-12-01' = {
     FOREWARN_PROTECTION: instanceProtection ? 'true' : 'false'
 
     PYTHON_THREADPOOL_THREAD_COUNT: string(callsPerInstance)
-    // The addresses win, and a sovereign cloud needs them. With no name as well, the host can fail
-    // to start: https://github.com/Azure/azure-functions-host/issues/11787
+    // The service URIs take precedence over the account name, and a sovereign cloud needs them.
+    // Without the name as well, the host can fail to start:
+    // https://github.com/Azure/azure-functions-host/issues/11787
     AzureWebJobsStorage__accountName: storage.name
     AzureWebJobsStorage__blobServiceUri: storage.properties.primaryEndpoints.blob
     AzureWebJobsStorage__queueServiceUri: storage.properties.primaryEndpoints.queue

@@ -17,7 +17,7 @@ resource alert 'Microsoft.Insights/metricAlerts@2018-03-01' = {
   location: 'global'
   tags: tags
   properties: {
-    description: 'A VM was unavailable. If `forewarn history --vm NAME` shows no event, it came without notice.'
+    description: 'A VM was down. If `forewarn history --vm NAME` shows no event, the VM went down without notice.'
     severity: 2
     enabled: true
     autoMitigate: true

@@ -1,4 +1,5 @@
-// What the control plane may do to the subscription's VMs. Reader would show it every resource.
+// What the control plane may do to the subscription's VMs. Azure's Reader role is not used, since
+// it would show the control plane every resource.
 targetScope = 'subscription'
 
 param name string

@@ -4,13 +4,14 @@ param storageName string
 param location string
 param tags object
 param controlUrl string
-@description('Object ids of those who may run `forewarn enroll`.')
+@description('Object ids of the users, groups or service principals that may run `forewarn enroll`.')
 param enrollerIds string[]
 
 var storageBlobDataContributor = 'ba92f5b4-2d11-453d-a403-e96b0029c9fe'
 var role = subscriptionResourceId('Microsoft.Authorization/roleDefinitions', storageBlobDataContributor)
 
-// Not the control plane's account: VMs run these packages as root, and it must not be able to write one.
+// A separate storage account: VMs run these packages as root, so the control plane must not be able
+// to write them.
 resource account 'Microsoft.Storage/storageAccounts@2023-05-01' = {
   name: storageName
   location: location
@@ -56,7 +57,7 @@ resource enrollerAccess 'Microsoft.Authorization/roleAssignments@2022-04-01' = [
   }
 ]
 
-// Older versions have no `identity`, and this Bicep has no types for newer ones.
+// Older API versions have no `identity`, and this version of Bicep has no types for newer ones.
 #disable-next-line BCP081
 resource gallery 'Microsoft.Compute/galleries@2025-03-03' = {
   name: replace(name, '-', '_')

@@ -25,7 +25,8 @@ resource insights 'Microsoft.Insights/components@2020-02-02' = {
   properties: {
     Application_Type: 'web'
     WorkspaceResourceId: workspace.id
-    // The connection string alone cannot forge a line that an alert rule trusts.
+    // So that someone who has only the connection string cannot forge a log line that an alert rule
+    // trusts.
     DisableLocalAuth: true
   }
 }

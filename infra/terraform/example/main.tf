@@ -36,7 +36,8 @@ output "control_url" {
   value = module.forewarn.control_url
 }
 
-# A set that already ran. Add `lifecycle` before `forewarn enroll`, and the other two blocks after.
+# A scale set that is already running. Add the `lifecycle` block before you run `forewarn enroll`.
+# Add the `identity` and `termination_notification` blocks afterwards.
 resource "azurerm_linux_virtual_machine_scale_set" "running" {
   lifecycle {
     ignore_changes = [gallery_application, tags["forewarn-enrolled"], tags["forewarn-group"]]
