@@ -11,7 +11,7 @@ EVERY_GROUP: Final = "*"
 
 
 class AlertKind(StrEnum):
-    """Within a severity they are shown in this order: what a person can still change first."""
+    """Within a severity, alerts are shown in this order: those that a person can change first."""
 
     CANNOT_SPARE = "cannot_spare"
     DRAIN_FAILED = "drain_failed"
@@ -74,7 +74,7 @@ _KINDS: Final[list[str]] = list(AlertKind)
 
 
 def severity_of(kind: str, stated: str = "") -> AlertSeverity:
-    """`stated` is the alert's own severity. What 0.2.0 stored or answers has none."""
+    """`stated` is the alert's own severity. Alerts from version 0.2.0 have none."""
     is_error = stated == AlertSeverity.ERROR or kind in ALWAYS_ERRORS
     return AlertSeverity.ERROR if is_error else AlertSeverity.WARNING
 

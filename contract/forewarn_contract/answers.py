@@ -70,7 +70,7 @@ class UnavailableVm:
     # A phase, or a `Cause`.
     cause: str
     last_heard: Moment
-    # How the hook that keeps it out last failed, with the end of its output.
+    # How the failing hook last failed, with the end of its output.
     failing_check: str = ""
 
 
@@ -92,7 +92,7 @@ class GroupView:
     # Reporting, but not yet healthy, and so not members.
     joining: int
     observing: int
-    # How many may be unavailable at once, under the two counts below.
+    # How many VMs may be out at once, under `max_unavailable` and `min_available`.
     slots: int
     max_unavailable: int | None
     min_available: int | None
@@ -104,9 +104,9 @@ class GroupView:
     # The VMs whose `leader` hook passes, and which are still heard from.
     leaders: tuple[str, ...] = ()
     unavailable: tuple[UnavailableVm, ...]
-    # Those under way, then the queue in order, then the rest.
+    # The events that are under way, then the queue in order, then the rest.
     events: tuple[EventView, ...]
-    # While one lasts, or keeps a VM out.
+    # The group's roll, while it lasts or leaves a VM drained.
     roll: RollView | None = None
     moves: tuple[MoveView, ...] = ()
     # Members of its VMs' clusters that match no VM of the group.
@@ -265,9 +265,9 @@ class GroupPlan:
     rule: str | None
     live: PolicyValues
     planned: PolicyValues
-    # Those that its members' agents report.
+    # The drivers that the group's agents report.
     drivers: tuple[str, ...] = ()
-    # Those of them that have a `can_spare` hook on every VM where they run.
+    # The drivers that have a `can_spare` hook on every VM where they run.
     asked_drivers: tuple[str, ...] = ()
 
 
@@ -321,12 +321,12 @@ class RouteTest:
 
 
 class OwnGroup(BaseModel):
-    """A group that a team's operator may act on, and what an Operator's word rules out there."""
+    """A group that a team's operator may act on, and what an Operator has ruled out there."""
 
     name: str
     # The ids of its events that the team may force.
     may_force: list[str]
-    # The names of its VMs that an Operator's drain or roll has.
+    # The names of the group's VMs that are part of an Operator's drain or roll.
     reserved_vms: list[str]
     may_steer_roll: bool
 

@@ -1,4 +1,4 @@
-"""What the fleet asks of a person. The terminal and the browser both go by these."""
+"""What needs a person's attention. The command line and the dashboard share these rules."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _NOT_UNDER_WAY: Final = (Stage.WAITING, Stage.RIDDEN_OUT, Stage.UNKNOWN)
 
 
 def has_drain_failed(drain: str, failures: int) -> bool:
-    """It stays so while the drain is tried again."""
+    """A failed drain still counts as failed while it is being retried."""
     return drain == Drain.FAILED or (drain == Drain.RUNNING and failures > 0)
 
 

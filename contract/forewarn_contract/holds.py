@@ -1,4 +1,4 @@
-"""What placing or releasing a hold does to those that are on."""
+"""What placing or lifting a hold does to the holds that are already on."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,9 +10,9 @@ from forewarn_contract.policy.likeness import covers
 
 @dataclass(frozen=True, kw_only=True)
 class HoldsTouched:
-    # By a new hold on the same name or glob.
+    # The holds that a new hold on the same name or glob would replace.
     replaced: tuple[HoldView, ...]
-    # By a release of it, and those that the release leaves on.
+    # The holds that `forewarn release` would lift, and those that it would leave on.
     lifted: tuple[HoldView, ...]
     remaining: tuple[HoldView, ...]
 

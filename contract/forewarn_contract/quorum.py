@@ -10,7 +10,7 @@ QUORUM_DRIVERS: Final = frozenset({"etcd", "opensearch", "pacemaker", "patroni",
 
 
 def quorum_of(members: int) -> int:
-    """A pair can only work with a witness or a tie-breaker, and then either one will do."""
+    """A majority. Two members need a witness or a tie-breaker, and then one of them is enough."""
     return members // 2 + 1 if members > 2 else members - 1
 
 
@@ -20,7 +20,7 @@ def unasked_drivers(agents: Iterable[AgentFacts]) -> tuple[str, ...]:
 
 
 def quorum_problem(unasked: Iterable[str], members: int, min_available: int | None) -> str:
-    """Then only `min_available` binds every kind of event: a scale-in ignores the other limits."""
+    """Without `can_spare`, only `min_available` protects a quorum: a scale-in ignores the rest."""
     driver, needed = min(QUORUM_DRIVERS.intersection(unasked), default=""), quorum_of(members)
     if not driver or (min_available or 0) >= needed:
         return ""

@@ -16,7 +16,7 @@ class Reason(StrEnum):
     STARTED = "started"
     RECOVERING = "recovering"
 
-    # Its VMs are not ready to be admitted.
+    # The event's VMs are not ready for slots.
     NOT_REPORTED = "not_reported"
     OBSERVING = "observing"
     NOTHING_TO_DRAIN = "nothing_to_drain"
@@ -52,14 +52,14 @@ class Reason(StrEnum):
     SLOT_KEPT_FREE = "slot_kept_free"
     LEADER_LAST = "leader_last"
 
-    # Why it was admitted.
+    # Why the event got its slots.
     FITS = "fits"
     SICK = "sick"
     TERMINATE = "terminate"
     GAVE_WAY = "gave_way"
     SLOW_DRAINS = "slow_drains"
 
-    # Once admitted.
+    # Once the event has its slots.
     DRAINING = "draining"
     AWAITING_HEARTBEATS = "awaiting_heartbeats"
     IN_MAINTENANCE = "in_maintenance"
@@ -98,7 +98,7 @@ class Verdict:
 
 
 class Cause(StrEnum):
-    """Why a VM is unavailable, where its phase does not say."""
+    """Why a VM is out, where its phase does not say."""
 
     SILENT = "silent"
     SHUTTING_DOWN = "shutting_down"

@@ -143,7 +143,7 @@ class TurnView:
     # For `forewarn explain`. Empty until it is called.
     event_id: str
     attempt: int
-    # It has its slot, or failed and is kept out.
+    # The VM has its slot, or failed and stays drained.
     is_out: bool
     # Drained, with its go-ahead, and the work has yet to begin.
     is_ready: bool
@@ -151,7 +151,7 @@ class TurnView:
     outcome: VmOutcome = VmOutcome.NOT_REACHED
     # It failed, and then was returned to service or left the group, so it gets no retry.
     is_returned: bool = False
-    # Nobody saw its command end, so what that asked Azure for may still be going on.
+    # Nobody saw the command end, so whatever it asked Azure to do may still be going on.
     is_abandoned: bool = False
 
 
@@ -222,7 +222,7 @@ class Drainer:
     reason: str
     # It came from a team's operator, and not from an Operator of the whole subscription.
     by_team: bool = False
-    # What this request may pass. That ends with the request.
+    # The checks that this request skips. They apply again once the request ends.
     alone: bool = False
     despite_no: bool = False
 
@@ -235,7 +235,7 @@ class DrainView:
     group: str
     vm: str
     vm_id: str
-    # None: no `forewarn drain` holds it.
+    # None if the VM has no `forewarn drain`.
     turn: TurnView | None
     phase: str
     is_serving: bool

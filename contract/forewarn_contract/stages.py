@@ -9,7 +9,7 @@ class Stage(StrEnum):
     WAITING = "waiting"
     ADMITTED = "admitted"
     APPROVED = "approved"
-    # Draining with no slot: forced at its last moment, or a Preempt.
+    # Draining with no slot: at the last moment, or for a Preempt.
     UNSLOTTED = "unslotted"
     STARTED = "started"
     RECOVERING = "recovering"
@@ -26,10 +26,10 @@ MOVES: Final[Mapping[Stage, set[Stage]]] = {
     Stage.UNSLOTTED: {Stage.WAITING, Stage.ADMITTED, *_OUT_OF_OUR_HANDS},
     Stage.ADMITTED: {Stage.WAITING, Stage.UNSLOTTED, *_OUT_OF_OUR_HANDS},
     Stage.RIDDEN_OUT: _OUT_OF_OUR_HANDS,
-    # Own work needs a new release for a retry, and for its task's reboot.
+    # Own work needs a new go-ahead for a retry, and for its task's reboot.
     Stage.APPROVED: {Stage.ADMITTED, Stage.STARTED, Stage.RECOVERING},
     Stage.STARTED: {Stage.RECOVERING},
     Stage.UNKNOWN: {Stage.RECOVERING},
-    # A VM that was away reports the event after its neighbours have seen it go.
+    # A VM that was down may report the event after the set's other VMs have seen it end.
     Stage.RECOVERING: {Stage.STARTED},
 }

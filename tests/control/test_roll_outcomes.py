@@ -128,7 +128,7 @@ def test_it_halts_when_failures_fill_the_budget(size, slots, ran):
     roll.failing = {vm.name for vm in roll.vms[1:]}
     roll.start(max_failures=9)
     view = roll.finish()
-    assert (view.state, len(roll.ran), "leaves no room" in view.note) == ("halted", ran, True)
+    assert (view.state, len(roll.ran), "no more VMs out" in view.note) == ("halted", ran, True)
     assert "roll_halted" in roll.world.alerts()
     roll.failing.clear()
     roll.resume()

@@ -17,7 +17,7 @@ ARM_URLS: Final = {
     "AzureUSGovernment": "https://management.usgovcloudapi.net",
     "AzureChinaCloud": "https://management.chinacloudapi.cn",
 }
-# Compute's. The SDK's own is the newest, which sovereign clouds get months after the public one.
+# The Compute API version. The SDK's default is the newest, which sovereign clouds get months late.
 # Protecting a Flexible set's VM needs 2023-09-01.
 API_VERSION: Final = "2024-03-01"
 CONNECT_TIMEOUT_S: Final = 5

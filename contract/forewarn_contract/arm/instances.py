@@ -29,7 +29,7 @@ class Instances:
     def __init__(
         self, url: str, credential: "TokenCredential", subscription: str, *, retries: int = 0
     ) -> None:
-        """The control plane takes no retries: a write that was sent twice is twice in doubt."""
+        """The control plane asks for no retries, since each repeat of a write may land later."""
         self.subscription = subscription.lower()
         self._connect = partial(compute_client, url, credential, subscription, retries=retries)
 

@@ -104,7 +104,7 @@ def _of_group(counts: Sequence[Record], first_episode_end: float) -> Iterator[St
 
 
 def _around(stretch: Stretch, gaps: Iterable[Period]) -> Iterator[Stretch]:
-    """A count taken within a gap keeps its instant, since it was seen."""
+    """Split a stretch around the gaps. A count taken in a gap still holds for its own instant."""
     start, end = stretch.during
     for gap in gaps:
         if gap.start < end and start < gap.end:

@@ -74,7 +74,7 @@ class Episode:
     approved_at: Moment | None = None
     forced_at: Moment | None = None
     failures: list[Moment] = field(default_factory=list)
-    # How the event found the VM, once it has struck.
+    # The state in which the event found the VM, once Azure has started the event.
     fate: Fate | None = None
     struck_at: Moment | None = None
     # In order, and never overlapping.

@@ -77,7 +77,11 @@ def _vm_evidence(parts: Sequence[Part]) -> VmEvidence:
 
 
 def _deciding_turn(parts: Sequence[Part]) -> Turn:
-    """Of rolls with the same work, the last that tried the VM. Of different works, the worst."""
+    """The turn that gives the VM's outcome.
+
+    Among rolls of the same work, that is the last roll that tried the VM. Among different kinds of
+    work, it is the worst outcome.
+    """
     by_work: dict[str, Turn] = {}
     for story, turn in parts:
         earlier = by_work.get(story.work)

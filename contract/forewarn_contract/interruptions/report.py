@@ -32,9 +32,9 @@ class Outcome(StrEnum):
     OPEN = "open"
     DRAINED = Fate.DRAINED.value
     RIDDEN_OUT = Fate.RIDDEN_OUT.value
-    # Own maintenance, which strikes no VM.
+    # Own work that went ahead.
     DONE = "done"
-    # The VM drained for own maintenance, which was called off before the work began.
+    # The VM drained for own work, which was called off before it began.
     NOT_REACHED = "not_reached"
     # It was cancelled, or was only a notice.
     NO_IMPACT = "no_impact"

@@ -68,12 +68,12 @@ class Summary:
     total: GroupTally
     # None with no interruptions: 100% would claim a success that never took place.
     drained_share: float | None
-    # Those that the period saw out, and that are not back even now.
+    # The VMs that were out during the period, and are still out now.
     vms_still_out: int
     bucket_s: int
     buckets: tuple[Bucket, ...]
     types: tuple[Tally, ...]
-    # The worst first, and only so many of `groups_touched`.
+    # The worst groups first. There may be fewer than `groups_touched`.
     groups: tuple[GroupTally, ...]
     groups_touched: int
     misses: tuple[Miss, ...]

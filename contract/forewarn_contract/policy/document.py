@@ -132,18 +132,18 @@ class GroupPolicy:
     operators: tuple[str, ...] = ()
 
     def most_unavailable(self, members: int) -> int | None:
-        """The limit, which is the built-in budget if the policy writes none of any kind."""
+        """`max_unavailable` in VMs, or the default limit if the policy sets no limit at all."""
         has_other = self.min_available or self.max_unavailable_zones
         budget = self.max_unavailable or (None if has_other else BUILT_IN_BUDGET)
         return None if budget is None else _vms_in(budget, members)
 
     def preferred_unavailable(self, members: int) -> int | None:
-        """Beside another limit, the built-in budget only sets the pace."""
+        """If the policy sets another kind of limit, the default limit only sets the pace."""
         has_limit = self.most_unavailable(members) is not None
         return None if has_limit else _vms_in(BUILT_IN_BUDGET, members)
 
     def slots(self, members: int) -> int:
-        """How many members of a healthy group may be unavailable at once."""
+        """How many VMs of a healthy group may be out at once."""
         most = self.most_unavailable(members)
         above_floor = max(0, members - (self.min_available or 0))
         return above_floor if most is None else min(most, above_floor)

@@ -1,4 +1,4 @@
-"""How one `match` stands to another, and to the names that it may have been meant for."""
+"""Comparing one `match` with another, and with the names that it may have been meant for."""
 
 import re
 from collections.abc import Iterator

@@ -203,7 +203,7 @@ _AFTERWARDS: Final[Mapping[str, Template]] = {
 
 
 def remedy_for_alert(group: str, kind: str, facts: Facts) -> Remedy | None:
-    """None for a kind that a newer release stored, or an alert that has no facts yet."""
+    """None for a kind that a newer version stored, or an alert that has no facts yet."""
     entry = _entry_for(kind, facts) if facts.cause else None
     if entry is None:
         return None

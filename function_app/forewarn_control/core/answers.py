@@ -21,7 +21,7 @@ from forewarn_protocol.sync import (
 FIRST_REPORTS_PER_S: Final = 120
 MAX_SPREAD_S: Final = 8
 SOONEST_CALL_S: Final = 0.4
-# At three or four rows a call, this is another third.
+# At three or four rows a call, this is another third of what Azure allows.
 WAVE_CALLS_PER_S: Final = 200
 # While a wave arrives, its reports come spread out already.
 WAVE_SPREAD_SHARE: Final = 0.25
@@ -30,7 +30,7 @@ WAVE_SPREAD_SHARE: Final = 0.25
 def decision_for(member: Member, tracked: TrackedEvent) -> Decision:
     admission = tracked.admission if member.vm_id in tracked.holders else None
     admission = None if admission and admission.awaits_yes else admission
-    # An approval that is not yet sent pauses while any VM drains again, as after a boot.
+    # If any VM has to drain again, as after a boot, agents are not told to approve until it has.
     all_drained = admission is not None and admission.drained_at is not None
     approval = tracked.approval if tracked.is_approved and not tracked.event.started else None
     # A VM that Azure has just taken off the event must not drain for the approval.
@@ -74,7 +74,7 @@ def call_interval_s(
     intervals = [member.call_due_at - member.last_heard]
     for report in member.picture.events:
         event, tracked = report.event, events.get(report.event.key)
-        # Someone is waiting at a prompt for own maintenance, so it is never distant.
+        # Own work has no deadline, but someone is waiting for it, so it never counts as distant.
         distant = (event.not_before or now) - now > timings.distant_event_s
         in_maintenance = event.is_maintenance and tracked is not None and tracked.is_approved
         if not awaits_decision(member, report) or (in_maintenance and not event.is_ordered):
@@ -87,7 +87,7 @@ def call_interval_s(
             intervals.append(timings.far_back_call_s)
         else:
             intervals.append(timings.waiting_call_s)
-        # A failed VM that a roll keeps out is not about to be released.
+        # A VM that stays drained after it failed in a roll is not about to get a go-ahead.
         if tracked and not tracked.is_approved and tracked.reason != Reason.IN_MAINTENANCE:
             intervals += _sooner_calls_s(tracked, rows, timings, now)
     return min(intervals)
@@ -96,22 +96,26 @@ def call_interval_s(
 def _sooner_calls_s(
     tracked: TrackedEvent, rows: int, timings: Timings, now: float
 ) -> Iterator[float]:
-    """For an event that another VM's call may free at any moment."""
+    """Shorter waits, for an event that another VM's call may unblock at any moment."""
     admission = tracked.admission
     if tracked.next_up or (admission and (admission.drained_at or admission.awaits_yes)):
         yield timings.awaiting_heartbeats_call_s
-    # Its neighbours report a new event within a second or two, or the spread. Then the wait grows.
+    # The set's other VMs report a new event within a second or two, or within `spread_s`. After
+    # that, the wait grows with the event's age.
     if tracked.next_up or len(tracked.parties) < len(tracked.event.terms.vms):
         yield max(SOONEST_CALL_S, spread_s(rows), (now - tracked.first_seen) / 2)
 
 
 def spread_s(group_rows: int) -> float:
-    """In whole seconds, so that it is nil for a small group and seldom changes in a large one."""
+    """Over how many seconds a group's VMs spread their reports of a new event.
+
+    Whole seconds make it zero for a small group, and seldom change in a large group.
+    """
     return min(MAX_SPREAD_S, group_rows // FIRST_REPORTS_PER_S)
 
 
 def wave_call_s(member: Member, previous: Member | None, group_row: GroupRow) -> float | None:
-    """How often a VM of a large set calls while its neighbours' events keep appearing.
+    """How often a VM of a large set calls while events for the set's other VMs keep appearing.
 
     A call for each event would load storage more, and answer the roll call less evenly.
     """

@@ -1,4 +1,4 @@
-"""A pass: decide for everyone in a group, from one reading of its rows."""
+"""A pass: make every decision for one group, from one reading of its rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ from forewarn_protocol.events import AgentPolicy
 
 UNAVAILABLE_NAMES_KEPT: Final = 100
 
-# An operator's override or ARM's word, taken in before the pass decides.
+# A change that is applied before the pass decides: an operator's command, or news from ARM.
 Amendment = Callable[[Draft], None]
 
 
@@ -77,7 +77,7 @@ def decide(
     update_alerts(outlook, estimates)
 
     changes = tuple(draft.changes())
-    # In mid-move the group has only some of its VMs, which says nothing about the service.
+    # While VMs change group, the group has only some of its VMs, so a count would mislead.
     unchanged = draft.group_row.last_count, ()
     last_count, records = unchanged if draft.group_row.moves else recount(draft, outlook.budget)
     group_row = replace(
@@ -112,12 +112,13 @@ def decide(
 def _policy_for_agents(outlook: Outlook) -> AgentPolicy:
     draft, rules = outlook.draft, outlook.draft.rules
     policy = rules.policy.for_agents(rules.policy_version, calls.heartbeat_s(outlook.budget))
-    # Under any floor, even of 0, no agent approves its own Terminate while it is offline.
+    # With any `min_available`, even 0, an agent that cannot reach the control plane does not
+    # approve its own Terminate.
     return replace(policy, min_available=policy.min_available or 0) if draft.has_floor else policy
 
 
 def _out_or_about_to_be(outlook: Outlook) -> list[str]:
-    """Only a VM with an event is told, so a group with none need not keep the list fresh."""
+    """The names for `FOREWARN_UNAVAILABLE`. Only VMs with events are sent them."""
     draft, budget = outlook.draft, outlook.budget
     soon = draft.now + draft.rules.timings.settling_s
     entries = outlook.entries.values()

@@ -70,7 +70,7 @@ def _force(draft: Draft, tracked: TrackedEvent, actor: str, reason: str) -> None
 
 
 def neighbours_of(draft: Draft, vm: Member) -> list[Member]:
-    """The VMs that may see its events in their own feeds, and can send an approval."""
+    """The set's other VMs, which may see this VM's events in their feeds and can approve them."""
     return [
         other
         for other in draft.present_members()
@@ -79,7 +79,7 @@ def neighbours_of(draft: Draft, vm: Member) -> list[Member]:
 
 
 def _is_covered_by_naming(draft: Draft, tracked: TrackedEvent, vm: Member) -> bool:
-    """Naming one VM must not strike another undrained, unless the event was forced by its id."""
+    """Whether `approve --vm` covers the event. It must not take another VM down undrained."""
     if _is_forced(tracked):
         return True
     reporters = draft.reporters_of(tracked)
@@ -88,9 +88,9 @@ def _is_covered_by_naming(draft: Draft, tracked: TrackedEvent, vm: Member) -> bo
 
 
 def approve_for_vm(draft: Draft, vm_id: str, actor: str, asked_at: float, reason: str = "") -> None:
-    """Force what is known to name the VM, and have a neighbour send the approval."""
+    """Force the known events of the VM, and have another VM of its set send the approval."""
     vm = draft.members[vm_id]
-    # A neighbour acts only for a hung VM: the order ends when the VM is next heard.
+    # Another VM approves only for a hung VM: the order ends when the hung VM next calls.
     if not (neighbours_of(draft, vm) and Silence(draft).of(vm)):
         _refuse_if_none_would_send([vm])
     known = [

@@ -16,7 +16,7 @@ MAX_PEERS_CHARS: Final = 16_000
 
 
 def peers_of(draft: Draft, budget: Budget) -> tuple[Peer, ...]:
-    """All of a small group. Of a large one, while it has events, the first to be avoided."""
+    """Every VM of a small group. In a large group, only VMs that a hook should avoid choosing."""
     members = draft.present_members()
     if len(members) < 2 or not any(_hands_over(each) for each in members):
         return ()
@@ -37,7 +37,7 @@ def peers_of(draft: Draft, budget: Budget) -> tuple[Peer, ...]:
 
 
 def peers_for(member: Member, group_row: GroupRow) -> tuple[Peer, ...]:
-    """An idle VM of a large group is told of none, or it would save its state at each call."""
+    """An idle VM of a large group gets no peers, or it would save its state at each call."""
     # Each member, its event and its turn have a row.
     is_small = group_row.rows <= 3 * MAX_PEERS
     if not _hands_over(member) or not (is_small or member.picture.events):
@@ -50,7 +50,7 @@ def _hands_over(member: Member) -> bool:
 
 
 def _next_event_at(draft: Draft, member: Member) -> float | None:
-    """Infinity for own maintenance. An event that has started is as of the VM's latest news."""
+    """When the VM's next event is due: infinity for own work, and a past time if it has started."""
     events = (each.event for each in member.picture.events)
     return min(
         (

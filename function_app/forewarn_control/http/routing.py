@@ -1,4 +1,4 @@
-"""What every route shares: the plane, who may call, and bodies that are read within limits."""
+"""What every route shares: the control plane, who may call, and limits on reading a body."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, Final, TypeVar

@@ -35,7 +35,7 @@ from forewarn_protocol.clock import iso_time
 from forewarn_protocol.limits import MAX_HOLD_DAYS
 from forewarn_protocol.steps import Step
 
-# Every pass reads them all. The Operators have this many, and so has each team.
+# Every pass reads every hold. The Operators together may have this many, and so may each team.
 MAX_HOLDS: Final = 100
 
 
@@ -135,7 +135,7 @@ def _stop_passes(plane: ControlPlane, held: Iterable[GroupState]) -> None:
 
 
 def _may_be_deciding(state: GroupState, now: float) -> bool:
-    # A pass can stall past its claim, but can approve only what was admitted before it began.
+    # A pass can stall past its claim, but can approve only events that had slots before it began.
     unapproved = any(each.admission and not each.approval for each in state.events.values())
     return unapproved or now < state.group_row.next_pass_at
 
@@ -185,7 +185,7 @@ def _refuse_if_not_theirs(
 
 
 def _tell_held_events(plane: ControlPlane, hold: Hold, message: str, actor: str) -> None:
-    """The release belongs in the story of each event that waited for it."""
+    """Record the lifting of the hold in the history of each event that waited for it."""
     now, version = plane.clock(), load_fleet(plane.store).current.version
     for state in groups_matching(plane.store, hold.match):
         records = [

@@ -37,7 +37,7 @@ def approve_event(
     terms: Terms | None = None,
     team: Team | None = None,
 ) -> Done:
-    """`terms` are those that the operator was shown. Without them, those now stored are meant."""
+    """`terms` are the event's type and VMs as the operator saw them, or else as now stored."""
     found = list(find_events(plane.store, event))
     key = one_event_id(event, (tracked.key for _, tracked in found))
     if key is None:

@@ -17,7 +17,7 @@ from forewarn_control.storage.rows.groups import GROUP, Snapshot, load_group, pa
 from forewarn_control.storage.rows.kinds import Stored
 from forewarn_control.storage.rows.outbox import packed
 
-# With no news, a pass seldom decides anything, so these are spaced further apart.
+# With no news, a pass seldom decides anything, so such passes are spaced further apart.
 SPACINGS_WITHOUT_NEWS: Final = 10
 # A pass with this spacing reads enough rows to be worth saving.
 COSTLY_PASS_S: Final = 1
@@ -67,7 +67,8 @@ class _Turns:
         plane, waited_s = self._plane, 0.0
         while True:
             found = GROUP.get(plane.store, partition_of(self._group))
-            # After a claim's length, its holder has died, or others keep getting in first.
+            # Once a claim's time is up, its holder has died, or other callers keep getting in
+            # first.
             is_overdue = waited_s >= plane.timings.pass_claim_s
             if self._at_once or is_overdue or not (found and self._is_taken(found.value)):
                 self._own_reservation = plane.clock() + plane.timings.pass_claim_s
@@ -87,7 +88,7 @@ class _Turns:
 
 
 def is_stale(plane: ControlPlane, group_row: GroupRow) -> bool:
-    """Whether a VM that is only waiting should run a pass. Each of its calls finds a fresh one."""
+    """Whether the last pass is old enough that a VM which is only waiting should run another."""
     fresh_s = min(
         SPACINGS_WITHOUT_NEWS * spacing_s(plane, group_row), plane.timings.waiting_call_s / 2
     )

@@ -20,7 +20,8 @@ from forewarn_control.storage.rows.outbox import Outbox
 T = TypeVar("T")
 
 DEFAULT_HISTORY_DAYS: Final = 400
-# Each conflict is another caller's success, so this many can change one row at the same moment.
+# Each conflict means that another caller succeeded, so this many callers can change one row at
+# once.
 ATTEMPTS_ON_CONFLICT: Final = 32
 
 

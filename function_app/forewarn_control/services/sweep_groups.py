@@ -69,11 +69,12 @@ class Round:
     def run(self, start: str) -> None:
         self._start = start
         groups = list(self._read())
-        # What there is no time for is then not the same each time.
+        # Shuffled, so that a sweep that runs out of time does not skip the same groups each time.
         Random(self.plane.clock()).shuffle(groups)
         self._ask_arm([each for each in groups if each.doubted])
         ends_at = self.plane.clock() + WRITING_S
-        # ARM's answers would have to be asked for again, and a new policy can wait for an alert.
+        # Groups with changes, such as an alert, go before groups that only need the new policy.
+        # Groups with news from ARM go first, or ARM would have to be asked again.
         due = sorted(
             (each for each in groups if each.needs_pass),
             key=lambda each: (not each.trial.changes, not each.amendment),
@@ -135,7 +136,7 @@ class Round:
         return _Group(snapshot, doubted, trial, has_move_to_make(trial.state, rules))
 
     def _ask_arm(self, groups: list[_Group]) -> None:
-        """In one go, so that every group has its share. Those whose alerts wait for it go first."""
+        """Ask in one go, so that every group has its share. VMs with an alert pending go first."""
         members = sorted((vm for each in groups for vm in each.doubted), key=lambda vm: vm.silent)
         found = self.plane.directory.presence([vm.picture.vm for vm in members]) if members else {}
         presence: Mapping[str, Presence] = {vm_id.lower(): each for vm_id, each in found.items()}
@@ -162,7 +163,10 @@ class Round:
         begin_if_next(self.plane, group.snapshot.state.roll)
 
     def _commit_trial(self, group: _Group) -> GroupState | None:
-        """One call in place of a pass's four. With no event, old rows can admit nothing."""
+        """Commit the trial pass, in one storage call and not four.
+
+        This is safe only with no events, since stale rows then cannot lead to a slot or a go-ahead.
+        """
         snapshot, before = group.snapshot, group.snapshot.state
         policy, etag = before.group_row.policy, snapshot.etags.get(GROUP.key())
         has_newer_policy = policy and policy.version > self.fleet.current.version

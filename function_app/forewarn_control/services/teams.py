@@ -1,4 +1,4 @@
-"""What a team's operator may not do even in their own groups: undo or pass an Operator's word.
+"""What a team's operator may not do even in their own groups: override an Operator's decision.
 
 Each check runs inside the pass that makes the change, so it judges the very rows that are changed.
 """
@@ -117,7 +117,7 @@ def against_forcing_event(draft: Draft, event_key: str) -> str:
 
 
 def against_forcing_vm(draft: Draft, vm_id: str) -> str:
-    """A neighbour approves whatever names a hung VM, even an event that we have not seen."""
+    """Another VM of the set approves any event that names a hung VM, even an unreported event."""
     vm = draft.members[vm_id]
     events = (key for key, each in draft.events.items() if vm in draft.named_by(each).values())
     objections = (against_forcing_event(draft, key) for key in events)

@@ -21,7 +21,7 @@ MAX_KEPT_ROW_CHARS: Final = 8000
 
 
 class Unreadable(StoreError):
-    """The row is damaged, or is from a newer release. Reading it again will not help."""
+    """The row is damaged, or is from a newer version. Reading it again will not help."""
 
 
 @dataclass(frozen=True)

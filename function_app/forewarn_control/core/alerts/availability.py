@@ -21,14 +21,14 @@ from forewarn_control.core.state.draft import Draft
 from forewarn_control.core.state.rows import LastCount, LostTouch, Member
 from forewarn_protocol.steps import Step
 
-# Well before the last count lapses.
+# A group is counted again well before its last count expires.
 RECOUNT_S: Final = COUNT_LASTS_S - 2 * 86400
 # An agent tries a failed call again within ten seconds.
 RETRY_SWEEPS: Final = 2 / 3
 
 
 def recount(draft: Draft, budget: Budget) -> tuple[LastCount, tuple[Record, ...]]:
-    """The group's count, and a record of it if it is news."""
+    """The group's count, and a record for history if the count has changed or is getting old."""
     before, overdue = draft.group_row.last_count, _overdue(budget)
     last = before and _after_looking(draft, budget, before, overdue.values())
     missing = {
@@ -73,7 +73,7 @@ def recount(draft: Draft, budget: Budget) -> tuple[LastCount, tuple[Record, ...]
         message = (
             "No VM's calls got through, though no agent restarted, so availability is unknown."
         )
-        # Just ahead of the first of those counts, which dates from the same missed call.
+        # Dated just before the first count that took the VMs for lost, so that it covers them all.
         gap = replace(record, time=lost_touch.since - 0.001, message=message, availability=None)
         return taken, (replace(gap, reason=Counted.CUT_OFF), replace(record, reason=Counted.HEARD))
     return replace(taken, lost_touch=lost_touch), (record,)
@@ -82,13 +82,17 @@ def recount(draft: Draft, budget: Budget) -> tuple[LastCount, tuple[Record, ...]
 def _lost_touch(
     budget: Budget, last: LastCount | None, missing: Mapping[str, Member], has_others_out: bool
 ) -> LostTouch | None:
-    """If the same agents all call again, they were not dead, and the fault may have been ours."""
+    """Note when every VM stopped calling together.
+
+    If the same agents all call again with no restart, they were not dead, and the fault may have
+    been the control plane's.
+    """
     epochs = sum(each.mark.epoch for each in budget.members.values())
     if last and last.lost_touch and last.lost_touch.epochs == epochs:
         return last.lost_touch
     if missing and len(missing) == len(budget.members) and not has_others_out:
         calls_due = [each.call_due_at for each in missing.values()]
-        # One that fell silent well before the rest had trouble of its own.
+        # A VM that fell silent well before the others had trouble of its own.
         together_s = max(each.policy.heartbeat_s for each in missing.values())
         return LostTouch(since=max(min(calls_due), max(calls_due) - together_s), epochs=epochs)
     return None
@@ -132,7 +136,7 @@ def _overdue(budget: Budget) -> dict[str, Member]:
 def _after_looking(
     draft: Draft, budget: Budget, last: LastCount, overdue: Collection[Member]
 ) -> LastCount:
-    """The budget must fear a late call, but the call may have found the control plane down.
+    """The guard counts a late VM as out, but its call may have found the control plane down.
 
     So a VM counts as lost only if a peer's later call got through, and its own retry did not
     follow. A sweep is no such proof, since the timer can run while calls fail. A group in which

@@ -1,4 +1,4 @@
-"""Drains that fail, hang, or were forced."""
+"""Drains that fail, hang, or start at the last moment with no slot."""
 
 from collections.abc import Iterator
 from itertools import accumulate
@@ -39,9 +39,11 @@ def _failed(draft: Draft, member: Member, report: EventReport) -> Trouble | None
     margin_s = member.picture.agent.drain_lead_s + draft.rules.timings.settling_s
     is_late = report.event.started or draft.now >= report.event.last_moment(margin_s)
     if has_drain_failed(report.drain, report.failures) and (report.failures > 1 or is_late):
-        cause = f"{member.name} has tried {report.failures} times."
+        cause = f"The agent on {member.name} has tried {report.failures} times."
         if report.failures <= 1:
-            cause = f"{member.name} has tried once, and may have no time for another try."
+            cause = (
+                f"The agent on {member.name} has tried once, and may have no time for another try."
+            )
         why = Why(cause, output=member.failed_drain)
         return Trouble(AlertKind.DRAIN_FAILED, [member.name], why, report.event)
     return None
@@ -59,7 +61,8 @@ def _slow(draft: Draft, member: Member, report: EventReport) -> Trouble | None:
     settling_s = draft.rules.timings.settling_s
     usual_s = lead_needed_s(draft, draft.recent_drain_s)
     allowed_s = max(agent.drain_lead_s, usual_s)
-    # A forced or late drain would reach the deadline by the time it had used its whole lead.
+    # A drain that starts near its last moment would reach the deadline before it had run for
+    # `drain_lead_s`, so the alert comes sooner.
     if event.last_moment(settling_s) <= draft.now:
         wait_s = agent.traffic.wait_s if agent.traffic else 0
         allowed_s = min(allowed_s, max(wait_s + settling_s, usual_s))
@@ -102,7 +105,7 @@ def _forced(draft: Draft, budget: Budget) -> Iterator[Trouble]:
 
 
 def _most_drained_at_once(draft: Draft) -> list[str]:
-    """By the VMs' journals, which are all that tells of drains during an outage of ours."""
+    """Read from the VMs' journals, the only record of drains while the control plane was down."""
     since = draft.now - draft.rules.timings.incident_s
     spans = {
         member.vm_id: span

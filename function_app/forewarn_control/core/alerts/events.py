@@ -25,7 +25,7 @@ def event_troubles(outlook: Outlook, estimates: Estimates) -> Iterator[Trouble]:
     for tracked in draft.events.values():
         event = tracked.event
         for kind in (*_of_stage(draft, tracked), *queue_troubles(outlook, estimates, tracked)):
-            # An event that is never forced waits or is ridden out, and so breaks no limit.
+            # An optional event waits or is ridden out, and so breaks no limit.
             is_error = kind is AlertKind.NEVER_FITS and not draft.is_optional(tracked)
             yield Trouble(kind, event.resources, _why(outlook, tracked, kind), event, is_error)
         if (no := tracked.no) and _is_lasting(draft, tracked, no):
@@ -48,7 +48,11 @@ def _of_stage(draft: Draft, tracked: TrackedEvent) -> Iterator[AlertKind]:
 
 
 def _is_lasting(draft: Draft, tracked: TrackedEvent, no: No) -> bool:
-    """A healthy cluster says no while a peer takes its turn. But a later turn mends no old no."""
+    """Whether the no has lasted long enough to alert.
+
+    A healthy cluster says no while a peer takes its turn, so that time does not count. But an alert
+    that is already open stays open through a later turn.
+    """
     known = draft.before.alerts.get(AlertKind.CANNOT_SPARE)
     if known and tracked.key in known.events:
         return True
@@ -98,7 +102,7 @@ def _why(outlook: Outlook, tracked: TrackedEvent, kind: AlertKind) -> Why:
 
 
 def _why_no_slot(outlook: Outlook, tracked: TrackedEvent) -> Why:
-    """What a person could lift. Never the event's own message, which may quote a hook."""
+    """A cause that a person can act on. Never the event's own message, which may quote a hook."""
     draft, budget = outlook.draft, outlook.budget
     strict = next((each for each in draft.rules.holds if each.strict), None)
     if strict and tracked.reason == Reason.HELD:

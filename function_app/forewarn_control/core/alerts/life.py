@@ -11,7 +11,7 @@ from forewarn_control.core.state.rows import Alert, Told
 from forewarn_protocol.steps import Step
 
 SUBJECTS_KEPT: Final = 20
-# An alert that has gained VMs says so after this long, or sooner if it has doubled.
+# An alert that has gained VMs pages again after this long, or sooner if their number has doubled.
 RETELL_S: Final = 600
 RETELL_DOUBLED_S: Final = 60
 
@@ -27,7 +27,7 @@ def revised(
     facts: Facts | None = None,
     is_error: bool = False,
 ) -> Alert:
-    """An error stays one until it resolves, so that it cannot page twice."""
+    """An alert that became an error stays an error until it resolves, so it cannot page twice."""
     stated = AlertSeverity.ERROR if is_error else known.severity if known else ""
     alert = Alert(
         kind=kind,

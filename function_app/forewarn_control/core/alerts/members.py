@@ -16,7 +16,7 @@ from forewarn_protocol.clock import format_duration, iso_time
 from forewarn_protocol.events import EventSource
 from forewarn_protocol.sync import Phase
 
-# A journal or a pass tells of these once, and they may be over before any picture shows them.
+# These are reported once, by a journal or a pass, and may be over before any picture shows them.
 _INCIDENTS: Final = {
     AlertKind.DRAIN_FAILED: "The agent tried more than once.",
     AlertKind.HIT_UNDRAINED: "The drain was too slow, kept failing, or never began.",
@@ -54,7 +54,7 @@ def incident_clears_at(draft: Draft, member: Member, kind: AlertKind) -> float |
 
 
 def is_told(draft: Draft, member: Member, trouble: Trouble) -> bool:
-    """A silent VM's last words open nothing, but nor has its silence mended anything."""
+    """A silent VM's last report opens no new alert, but keeps an open alert from resolving."""
     return not member.silent or trouble.kind in draft.before.alerts
 
 

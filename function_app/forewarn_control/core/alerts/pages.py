@@ -12,7 +12,8 @@ from forewarn_contract.records import CONTROL_PLANE, Record
 from forewarn_control.core.state.rows import Alert
 from forewarn_protocol.steps import Step
 
-# So many pages of one kind go at once. While that many are recent, the next waits and gathers.
+# This many pages of one kind are sent at once. After that many recent pages, the next page waits,
+# and gathers more alerts.
 PROMPT_PAGES: Final = 3
 RECENT_S: Final = 1800
 GATHER_S: Final = 300
@@ -31,7 +32,7 @@ class Survey:
     """The open alerts that a sweep found, by group and kind."""
 
     alerts: Mapping[tuple[str, str], Alert]
-    # Whether it read that group.
+    # Whether the sweep read that group.
     covers: Callable[[str], bool]
     # It shows every alert that opened before this time and has not resolved.
     as_of: float
@@ -130,7 +131,7 @@ def missed(pages: Iterable[Page], survey: Survey, routes: Sequence[AlertRoute]) 
 
 
 def _opened(pages: Iterable[Page], record: Record, receiver: Receiver, now: float) -> Page | None:
-    """An alert that grew gets a new page, since a pager says nothing more of one that it has."""
+    """An alert that grew gets a new page, since a pager does not notify twice for one page."""
     group = record.group
     alike = [page for page in pages if page.receiver == receiver and page.kind == record.reason]
     for page in (page for page in alike if group in page.groups):

@@ -1,4 +1,4 @@
-"""The trouble that an event can be in while it waits for its slots or its release."""
+"""The trouble that an event can be in while it waits for its slots or its go-ahead."""
 
 from collections.abc import Iterator
 
@@ -21,20 +21,20 @@ def queue_troubles(
     draft, entry = outlook.draft, outlook.entries.get(tracked.key)
     if entry is None or (stage := stage_of(draft, tracked)) in (Stage.RIDDEN_OUT, Stage.APPROVED):
         return
-    # One VM on trial must not hide that its neighbours will be forced.
+    # One agent that only observes must not hide that the event's other VMs will drain with no slot.
     agents = (each.member.picture.agent for each in draft.reporters_of(tracked).values())
     if stage is not Stage.ADMITTED and not all(each.observe for each in agents):
         yield from _of_waiting(outlook, estimates, entry)
     elif _sits_past_a_limit(outlook, entry):
         yield AlertKind.QUEUE_TOO_LONG
-    # Through each retry too, or a person would be paged afresh every hour.
+    # The alert stays open through each retry, or a person would be paged again every hour.
     has_drained = all(e.report.drain == Drain.DONE for e in draft.reporters_of(tracked).values())
     if tracked.given_back_for == Reason.DRAINS_FAILED and not has_drained:
         yield AlertKind.DRAIN_FAILED
 
 
 def _sits_past_a_limit(outlook: Outlook, entry: Entry) -> bool:
-    """A peer failed in mid-drain, too near the deadline for the slots to be given back."""
+    """Whether a peer failed during the drain, too near the deadline to give the slots back."""
     draft, admission = outlook.draft, outlook.draft.events[entry.key].admission
     is_near = entry.deadline - draft.now <= draft.rules.timings.give_back_margin_s
     is_blocked = admission is not None and admission.blocked_since is not None
@@ -54,7 +54,8 @@ def _of_waiting(outlook: Outlook, estimates: Estimates, entry: Entry) -> Iterato
         yield AlertKind.NEEDS_PERSON
     if misfit:
         return
-    # The further off, the more may yet change, so that only a gate makes it sure.
+    # A distant forecast may yet change, so it alerts only if a strict hold, a strict blackout or
+    # `approval` makes it certain.
     is_sure = entry.key in outlook.hopeless or is_turn_known(draft, tracked.event)
     is_kept_back = any(each.until >= entry.last_chance for each in obstacles)
     ahead_s = timings.distant_event_s if is_sure or is_kept_back else timings.doubtful_warning_s

@@ -71,7 +71,8 @@ def _troubles(outlook: Outlook, estimates: Estimates) -> Iterator[Trouble]:
     yield from event_troubles(outlook, estimates)
     yield from roll_troubles(draft)
     yield from shutdown_troubles(draft, budget)
-    # Of two that are as urgent the first is told, and a VM's journal says the least.
+    # Of two equally urgent troubles, the alert shows the first. These come last because a VM's
+    # journal gives the least detail.
     yield from member_troubles(draft, budget)
 
 
@@ -96,7 +97,7 @@ def _alert(draft: Draft, known: Alert | None, troubles: Sequence[Trouble]) -> Al
 
 
 def _urgency(trouble: Trouble) -> tuple[float, bool, float, str]:
-    """What is still going on comes first, and of the past, what will clear last."""
+    """Trouble that is still going on sorts first. Of past troubles, the last to clear is first."""
     over = -math.inf if trouble.clears_at is None else -trouble.clears_at
     due_at = (trouble.event and trouble.event.not_before) or math.inf
     return over, not trouble.is_error, due_at, min(trouble.vms, default="")

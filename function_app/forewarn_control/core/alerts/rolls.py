@@ -35,7 +35,7 @@ def roll_troubles(draft: Draft) -> Iterator[Trouble]:
 
 
 def _halted(draft: Draft, roll: Roll) -> Trouble:
-    """It needs a person until it is resumed or cancelled, even once its failed VMs serve again."""
+    """A halted roll needs a person to resume or cancel it, even once its failed VMs serve again."""
     failed = [each for each in tickets_of(draft, roll) if each.state is TurnState.FAILED]
     names = [each.vm_name for each in failed]
     cause = f"The turn of {listed(names)} failed." if failed else "A VM's turn failed."
@@ -47,7 +47,7 @@ def _halted(draft: Draft, roll: Roll) -> Trouble:
 
 
 def _stays_out(ticket: Ticket, roll: Roll | None) -> bool:
-    """Its work failed, no retry is on its way, and no halted roll tells of it."""
+    """Whether the VM's work failed, no retry is coming, and no `roll_halted` alert covers it."""
     if ticket.state is TurnState.FAILED:
         is_told = roll and ticket.owner == roll.id and roll.state is RollState.HALTED
         return ticket.kept_out and not is_told
@@ -62,7 +62,7 @@ def _is_unattended(draft: Draft, roll: Roll, ticket: Ticket) -> bool:
 
 
 def _threats(draft: Draft, ticket: Ticket) -> Iterator[Event]:
-    """Azure's events that may cut the work short. The work itself may be behind a User's."""
+    """Azure's events that may cut the work short. The work itself may have caused a User event."""
     for report in draft.members[ticket.vm_id].picture.events:
         event = report.event
         is_harmless = event.is_maintenance or event.type == EventType.FREEZE

@@ -18,7 +18,7 @@ from forewarn_control.core.state.draft import Draft
 from forewarn_control.core.state.rows import Member, Shutdowns
 
 KIND: Final = AlertKind.SHUTDOWNS_PAST_LIMIT
-# They are kept in the group row. This many break the built-in budget of the largest scale set.
+# The VMs are stored in the group row. This many break the default limit of the largest scale set.
 MAX_VMS_NOTED: Final = 250
 # A whole group that starts to come back this soon was rebooting, and not stopping.
 REBOOT_S: Final = 300

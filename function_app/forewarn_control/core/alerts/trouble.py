@@ -1,4 +1,4 @@
-"""One finding of a pass. Those of one kind make up the group's alert of that kind."""
+"""One finding of a pass. All the findings of one kind make up the group's alert of that kind."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -28,5 +28,5 @@ class Trouble:
     event: Event | None = None
     # For a kind that is only sometimes an error.
     is_error: bool = False
-    # Set if it is over, and is only being told.
+    # Set if the trouble is over, and the alert stays open only so that people see it.
     clears_at: float | None = None

@@ -1,1 +1,1 @@
-"""Whether something may happen now. Start at `guard.py`."""
+"""The guard decides whether an event may safely go ahead now. Start at `guard.py`."""

@@ -1,4 +1,4 @@
-"""Rule 1: which of a group's VMs are out. Rule 4: which of those a forced VM must wait for."""
+"""Which of a group's VMs are out (rule 1), and which are really down (rule 4)."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator
@@ -20,7 +20,7 @@ from forewarn_control.core.state.rows import RECOVERING, Member, TrackedEvent
 from forewarn_protocol.events import Handling
 from forewarn_protocol.sync import Drain, Phase
 
-# A group with this many slots can spare a VM or two, and makes do with a slower roll call.
+# In a group with this many slots one unnoticed death matters less, so its roll call is slower.
 LARGE_GROUP_SLOTS: Final = 5
 
 
@@ -37,10 +37,11 @@ class Budget:
         # Why each VM is out, and for which events.
         self.unavailable: dict[str, str] = {}
         self.out_for: dict[str, list[TrackedEvent]] = {}
-        # Those that an event takes out whether or not they have a slot.
+        # The VMs that an event takes out whether or not they have a slot, because the event has
+        # started, is approved or has reached its last moment.
         self.struck: set[str] = set()
-        # VMs that are going down before they have joined, and the events that strike them. They
-        # use no budget, but may vote in their cluster.
+        # VMs that are going down before they have joined the group, with the events that take
+        # them down. These VMs use no budget, but may vote in their cluster.
         self.joiners_going: dict[str, list[TrackedEvent]] = {
             vm_id: []
             for vm_id, each in self.vms.items()
@@ -54,7 +55,8 @@ class Budget:
         self.limits = tuple(limits_of(self.policy, len(self.members), self.zone_noun))
         self.slots = self.policy.slots(len(self.members))
         self.out = self.tally(self.unavailable)
-        # What a forced VM is judged on.
+        # Like `out`, but without the VMs that drained at their last moment and are still running.
+        # The event of such a VM is checked against this count, so that these VMs go down in turn.
         self.down = self.tally(self.unavailable.keys() - set(self._forced_but_up()))
 
     @property
@@ -67,7 +69,7 @@ class Budget:
 
     @cached_property
     def going_unasked(self) -> list[str]:
-        """The VMs that an event has struck, or that are shutting down, with no release."""
+        """The VMs that are going down with no go-ahead, through an event or a shutdown."""
         stopping = (vm for vm in self.unavailable if self.vms[vm].picture.shutting_down)
         return [
             vm_id
@@ -89,7 +91,7 @@ class Budget:
         return Tally(self.members, self.zone_of, out)
 
     def take(self, tracked: TrackedEvent) -> None:
-        """Count an event that this pass has admitted or released."""
+        """Count the VMs of an event that has just got its slots or its go-ahead."""
         for vm_id in tracked.holders:
             self.unavailable.setdefault(vm_id, Cause.HOLDS_SLOT)
             others = [each for each in self.out_for.get(vm_id, ()) if each.key != tracked.key]
@@ -103,7 +105,7 @@ class Budget:
         return (self.vms[vm_id].name for vm_id in vm_ids)
 
     def is_sick(self, vm_id: str) -> bool:
-        """It is up and needs mending, so that its restart takes nothing from the service."""
+        """Whether the VM is broken, so that restarting it takes nothing from the service."""
         member, draft = self.vms[vm_id], self.draft
         if member.picture.phase in RECOVERING:
             return draft.now - member.phase_since >= draft.rules.timings.settling_s
@@ -155,7 +157,8 @@ class Budget:
         for member in draft.named_by(tracked).values():
             if not member or member.has_rejoined(tracked.key):
                 continue
-            # A VM that has been heard from since, and does not show the event, is past it.
+            # If the VM has called since the event appeared, and does not report the event, then the
+            # event is over for that VM.
             if member.report_of(tracked.key) is None and member.last_heard > tracked.first_seen:
                 continue
             agent = member.picture.agent
@@ -164,7 +167,12 @@ class Budget:
                 yield member.vm_id
 
     def _forced_but_up(self) -> Collection[str]:
-        """If forced VMs waited for each other, they would all go down at their deadline."""
+        """The VMs that do not count as down, though they drained at their last moment.
+
+        If these VMs counted against each other, none would get the go-ahead, and Azure would take
+        them all down together. When there is too little time for each to recover, a VM that has
+        booted after its event does not count as down either.
+        """
         draft = self.draft
         forced = [vm_id for vm_id in self.out_for if self.is_only_forced(vm_id)]
         up = [vm_id for vm_id in forced if self.vms[vm_id].is_well]
@@ -177,11 +185,12 @@ class Budget:
         return [*up, *filter(self._has_booted, self.out_for)] if is_time_short else up
 
     def is_only_forced(self, vm_id: str) -> bool:
-        """It is out for a forced drain and nothing else, so it still runs."""
+        """Whether the VM is out only for a drain at its last moment, and so is still running."""
         member, events = self.vms[vm_id], self.out_for.get(vm_id)
         if not (events and self._is_up(member) and all(map(self.draft.is_forced, events))):
             return False
-        # If Azure has taken it off the event, it has no turn to wait for, and must recover first.
+        # A VM that Azure has removed from the event has no turn to wait for. It counts as down
+        # until it has recovered.
         is_named = all(member.report_of(each.key) for each in events)
         return is_named or member.picture.phase == Phase.SERVING
 

@@ -1,4 +1,4 @@
-"""What must hold, apart from the limits, for an event to be admitted or released."""
+"""What must be true, apart from the limits, before an event gets its slots or its go-ahead."""
 
 import math
 from collections.abc import Iterator
@@ -19,18 +19,18 @@ from forewarn_protocol.work import Work
 
 class Obstacle(NamedTuple):
     verdict: Verdict
-    # When it is expected to go. Only estimates read this.
+    # When the obstacle is expected to clear. Only estimates and alerts read this.
     until: float = math.inf
 
 
 def is_platform(event: Event) -> bool:
-    """Whether bringing it forward is our choice. A source that we do not know counts as Azure."""
+    """Whether the event is Azure's own maintenance. An unknown source counts as Azure."""
     by_the_team = event.source == EventSource.USER or event.is_maintenance
     return not by_the_team and event.type != EventType.TERMINATE
 
 
 def is_governed(event: Event) -> bool:
-    """Whether holds, blackouts, windows and `approval` apply to it."""
+    """Whether holds, blackouts, windows and the policy's `approval` apply to the event."""
     return is_platform(event) or event.is_maintenance
 
 
@@ -67,7 +67,7 @@ def _unreported(budget: Budget, tracked: TrackedEvent) -> Iterator[Obstacle]:
         verdict = Verdict(
             Reason.NOT_REPORTED, f"Waiting for {listed(missing)} to report the event."
         )
-        # Most often a neighbour is a second behind, or an agent is restarting.
+        # Usually another VM of the set is a second behind, or an agent is restarting.
         vms = [each for each in draft.named_by(tracked).values() if each]
         is_lost = any(map(budget.silence.of, vms)) or len(vms) < len(terms.vms)
         yield Obstacle(verdict, math.inf if is_lost else draft.now + draft.rules.timings.sweep_s)
@@ -94,7 +94,11 @@ def _unable(member: Member, event: Event) -> Verdict | None:
 
 
 def _busy(budget: Budget, member: Member, tracked: TrackedEvent) -> Iterator[Obstacle]:
-    """The budget counts a VM once, but we must not have Azure reboot it in mid-patch."""
+    """Keep own work and other events from overlapping on one VM.
+
+    The budget would allow the overlap, since it counts a VM once. But Azure must not be told to
+    reboot a VM in the middle of a patch.
+    """
     draft, work = budget.draft, member.picture.work
     soonest = draft.now + draft.rules.timings.sweep_s
     events = (draft.events.get(report.event.key) for report in member.picture.events)
@@ -116,16 +120,17 @@ def _goes_before(
     if tracked.event.is_maintenance:
         return (other.first_seen, other.key) < (tracked.first_seen, tracked.key)
     ticket = budget.draft.ticket_of(other)
-    # Work that this very pass has released is not yet on its ticket.
+    # Work that got its go-ahead in this same pass does not show on its ticket yet.
     is_at_work = other.approval or (ticket and ticket.state in AT_WORK)
     is_idle = other.event.is_ordered and not is_at_work
-    # A task that has ended and only awaits its reboot gets that from Azure's, once this is due.
+    # A finished task that only waits to reboot stops blocking Azure's event at that event's last
+    # moment. The task then gets its reboot from Azure's event.
     awaits_reboot = ticket is not None and ticket.awaits_reboot(member.picture)
     return has_slot and not (is_idle or (awaits_reboot and budget.draft.is_forced(tracked)))
 
 
 def gates(draft: Draft, tracked: TrackedEvent) -> Iterator[Obstacle]:
-    """A person's word that never gives way."""
+    """The obstacles that never give way: strict holds, strict blackouts and `approval`."""
     event = tracked.event
     if not is_governed(event):
         return
@@ -149,7 +154,7 @@ def holds_and_blackouts(draft: Draft, *, strict: bool) -> Iterator[Obstacle]:
             yield Obstacle(Verdict(Reason.HELD, message), hold.until)
     for blackout in draft.rules.policy.blackouts:
         if blackout.strict == strict and blackout.covers(draft.now):
-            # As it was written: in UTC, the end of the year 9999 may be no date at all.
+            # Keep the policy's own offset. Converting the end of the year 9999 to UTC can overflow.
             until = blackout.ends.isoformat().replace("+00:00", "Z")
             why = f": {blackout.reason}" if blackout.reason else "."
             verdict = Verdict(Reason.BLACKOUT, f"A blackout is on until {until}{why}")

@@ -1,6 +1,10 @@
-"""The two kinds of event that the limits do not bind, and the one drain that passes a gate.
+"""The exceptions to the guard's rules.
 
-The only other exception is an operator's `--force`, in `guard.py`.
+A scale set's delete and a sick VM's restart may ignore the limits. A slow drain may get a head
+start despite a strict hold, a strict blackout or the policy's `approval`.
+
+Two more are elsewhere: an operator's `--force` in `guard.py`, and the count of VMs that drained at
+their last moment in `budget.py`.
 """
 
 import math
@@ -15,12 +19,16 @@ from forewarn_protocol.sync import Drain
 
 
 def is_free_delete(draft: Draft, tracked: TrackedEvent) -> bool:
-    """Azure holds an approved delete for the set's other deletes, so a queue would only stall."""
+    """Whether the event is a delete that may ignore the limits.
+
+    Azure carries out no approved delete until the set's other deletes are approved, so taking turns
+    would only stall the scale-in. A group with `min_available` or `can_spare` takes turns anyway.
+    """
     return tracked.event.type == EventType.TERMINATE and not draft.has_floor
 
 
 def is_sick_restart(budget: Budget, tracked: TrackedEvent) -> bool:
-    """A person's restart of VMs that were sick when it was asked for, one event at a time."""
+    """Whether a person asked to restart VMs that were already sick, and no peer is in a turn."""
     admission = standing_admission(budget.draft, tracked)
     if admission and not admission.awaits_yes:
         is_sick = admission.as_sick
@@ -40,7 +48,8 @@ def _is_a_peer_in_its_turn(budget: Budget, tracked: TrackedEvent) -> bool:
         return vm_id in budget.vms and vm_id not in own
 
     return any(
-        # After a power loss no VM is ready until several are back, so each must have its turn.
+        # After a power loss, no VM is ready until several are back. So a sick VM whose event is
+        # over keeps its slot, but does not block the next restart.
         any(is_peer(vm) and (reporters or not budget.is_sick(vm)) for vm in other.holders)
         or any(
             each.report.drain != Drain.NONE and is_peer(each.member.vm_id)
@@ -53,7 +62,7 @@ def _is_a_peer_in_its_turn(budget: Budget, tracked: TrackedEvent) -> bool:
 
 
 def head_start_at(draft: Draft, tracked: TrackedEvent) -> float:
-    """When its drain must start, if recent drains took longer than its lead. Otherwise never."""
+    """When the drain must start, if recent drains took longer than `drain_lead_s`. Else never."""
     event, drain_s = tracked.event, draft.recent_drain_s
     if drain_s > draft.lead_s(tracked) and draft.handling(event) is Handling.DRAIN:
         return event.last_moment(lead_needed_s(draft, drain_s))
@@ -61,5 +70,5 @@ def head_start_at(draft: Draft, tracked: TrackedEvent) -> float:
 
 
 def needs_head_start(draft: Draft, tracked: TrackedEvent) -> bool:
-    """Its drain cannot wait for the agent's own last moment, which is still to come."""
+    """Whether the drain must start now, ahead of the last moment that the agent would wait for."""
     return head_start_at(draft, tracked) <= draft.now < draft.last_moment(tracked)

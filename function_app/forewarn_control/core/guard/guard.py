@@ -1,6 +1,11 @@
-"""The only source of admissions and releases. docs/concepts/rules.md gives its five rules.
+"""The guard: the only code that gives an event its slots or its go-ahead.
 
-Whoever calls it, in whatever order, the Barrier and the Budget hold.
+In the code, to *admit* an event is to give each of its VMs a slot, so that the VMs may drain. To
+*release* an event is to give it the go-ahead, so that the drained VMs may go down.
+
+Whoever calls the guard, and in whatever order, two promises hold. Barrier: no event gets the
+go-ahead until all of its VMs have drained. Budget: no decision takes a group past its limits.
+The exceptions are in `exceptions.py`, and docs/concepts/rules.md gives the numbered rules.
 """
 
 from collections.abc import Iterable, Iterator
@@ -29,13 +34,13 @@ MOST_VMS_NAMED = 50
 
 
 class Guard:
-    """`admit` and `release` return why they refuse. None means that it is so."""
+    """`admit` and `release` return None if they succeed, or else the reason for refusing."""
 
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
         self.budget = Budget(draft)
         self.roll_call = RollCall(self.budget)
-        # The keys of the events that this pass has released.
+        # The keys of the events that got the go-ahead in this pass.
         self.released: set[str] = set()
 
     def admit(self, tracked: TrackedEvent, why: Verdict = FITS) -> Verdict | None:
@@ -54,7 +59,7 @@ class Guard:
         return None
 
     def release(self, tracked: TrackedEvent, why: Verdict = ALL_DRAINED) -> Verdict | None:
-        """Let its VMs go down: an approval for Azure, or one go-ahead for own work."""
+        """Give the go-ahead: the agent may approve Azure's event, or a step of own work begins."""
         draft, tracked = self.draft, self.draft.events[tracked.key]
         if tracked.is_approved:
             return None
@@ -65,7 +70,7 @@ class Guard:
         return None
 
     def against_admitting(self, tracked: TrackedEvent) -> Iterator[Verdict]:
-        """Rule 2."""
+        """Rule 2: every reason why the event may not get its slots now."""
         if settled := needs_no_slot(self.draft, tracked):
             yield settled
         yield from (each.verdict for each in conditions.unready_vms(self.budget, tracked))
@@ -76,7 +81,11 @@ class Guard:
         yield from self.lack_of_room(tracked)
 
     def against_releasing(self, tracked: TrackedEvent) -> Iterator[Verdict]:
-        """Rule 3. A drained VM may still vote, so the limits are judged again in full."""
+        """Rule 3: every reason why the event may not get the go-ahead now.
+
+        The limits are checked again, because a drained VM may still vote in its cluster, and going
+        down takes that vote away.
+        """
         admission = standing_admission(self.draft, tracked)
         if not admission or needs_no_slot(self.draft, tracked):
             yield _NO_SLOTS
@@ -97,7 +106,11 @@ class Guard:
         return (*budget.limits, LEAVE_ONE) if _must_leave_one(draft, tracked) else budget.limits
 
     def lack_of_room(self, tracked: TrackedEvent) -> Iterator[Verdict]:
-        """The limits that break with its VMs out, and with those that missed the roll call."""
+        """The limits that would break with the event's VMs out.
+
+        A VM that has not answered the roll call may be dead. If a limit would break with such VMs
+        out too, the event waits for their calls.
+        """
         budget, limits = self.budget, self.limits_for(tracked)
         vm_ids = self.draft.vm_ids(tracked)
         tally = budget.down if self.draft.is_forced(tracked) else budget.out
@@ -110,7 +123,10 @@ class Guard:
                 yield Verdict(Reason.AWAITING_HEARTBEATS, f"Waiting for a fresh call from {names}.")
 
     def take_first_yeses(self) -> None:
-        """A VM is told of its slot, and so drains, once every VM of its event has said yes."""
+        """Let an event's VMs drain once `can_spare` has said yes on all of them.
+
+        Until then the slots are reserved, but the agents are not told of them.
+        """
         draft = self.draft
         for tracked in list(draft.events.values()):
             admission = tracked.admission

@@ -1,4 +1,4 @@
-"""The limits on how many VMs may be out, and the count that they judge."""
+"""The limits on how many VMs may be out, and the counts that are checked against them."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -15,13 +15,13 @@ class Count(NamedTuple):
     out: int
     # The members that are not out.
     left: int
-    # The zones of those that are out, and how many of them are in no known zone.
+    # How many zones have a VM out, and how many of the VMs that are out have no known zone.
     zones: int
     unplaced: int
 
 
 class Tally:
-    """Some VMs that are out. One that is out for several causes is back when all have ended."""
+    """A set of VMs that are out. A VM that was added twice is back once it is removed twice."""
 
     def __init__(
         self, members: Collection[str], zone_of: Mapping[str, str], out: Iterable[str] = ()
@@ -66,9 +66,10 @@ class Tally:
 
 class Limit(NamedTuple):
     reason: Reason
-    # By how much a count passes it. At most 0 is within it.
+    # How far a count is over the limit. Zero or less is within the limit.
     excess: Callable[[Count], int]
-    # Why an event waits for it, and why one could never keep to it. Neither has its full stop.
+    # The messages for an event that must wait, and for an event that can never fit. Neither ends in
+    # a full stop.
     full: str
     never: str = ""
 
@@ -91,20 +92,21 @@ def zones_of(vms: Iterable[Member], members: Iterable[Member]) -> dict[str, str]
 
 
 def with_built_in_limit(policy: GroupPolicy, members: Collection[Member]) -> GroupPolicy:
-    """Where the policy writes no limit that can bind, the built-in one does."""
+    """Add the default limit if the policy has none, or only a zone limit that lets every VM go."""
     if policy.max_unavailable or policy.min_available:
         return policy
     if policy.max_unavailable_zones is not None:
         zone_of = zones_of(members, members)
         if len(set(zone_of.values())) + len(members) - len(zone_of) > policy.max_unavailable_zones:
             return policy
-    # A ready-made check cannot count the VMs that are about to go, so only one may be.
+    # The user's own `can_spare` hook may not allow for other VMs that are about to go down, so only
+    # one VM may be out at a time.
     is_blind = any(each.picture.agent.has_own_can_spare for each in members)
     return replace(policy, max_unavailable=1 if is_blind else BUILT_IN_BUDGET)
 
 
 def limits_of(policy: GroupPolicy, size: int, zone_noun: str = "zone") -> Iterator[Limit]:
-    """A new limit is one more here."""
+    """Every limit that the policy sets. Add a new kind of limit here."""
     if (most := policy.most_unavailable(size)) is not None:
         yield Limit(
             Reason.BUDGET_FULL,

@@ -1,4 +1,4 @@
-"""Keeping admissions true to what VMs report. Rule 5: a slot comes back when its VM serves."""
+"""Keeping slots in step with what VMs report. Rule 5: a slot comes back when its VM serves."""
 
 from dataclasses import replace
 
@@ -17,7 +17,8 @@ from forewarn_protocol.sync import Drain, Phase
 def withdraw(draft: Draft, tracked: TrackedEvent, verdict: Verdict) -> TrackedEvent:
     """End the admission. Each slot stays taken until its VM has recovered."""
     draft.record_for_each_vm(tracked, Step.GIVEN_BACK, verdict)
-    # Until every VM has said yes, none is told of its slot, so none need hear that it has gone.
+    # Agents are not told of their slots until every VM has said yes to `can_spare`. Before that,
+    # there is no need to wait for them to hear of the withdrawal.
     was_told = not (tracked.admission and tracked.admission.awaits_yes)
     version = draft.version if was_told else tracked.withdrawn_version
     draft.update(replace(tracked, admission=None, withdrawn_version=version))
@@ -52,7 +53,8 @@ def _return_slots(draft: Draft, tracked: TrackedEvent) -> TrackedEvent:
 def _keeps_slot(tracked: TrackedEvent, member: Member) -> bool:
     if tracked.admission or tracked.approval:
         return not member.has_rejoined(tracked.key)
-    # The admission was withdrawn, but until the VM shows that it knows, it may start to drain.
+    # The admission was withdrawn, but the VM may still start to drain until it has heard that. So
+    # it keeps its slot until then.
     report = member.report_of(tracked.key)
     return (
         member.picture.phase != Phase.SERVING
@@ -62,7 +64,7 @@ def _keeps_slot(tracked: TrackedEvent, member: Member) -> bool:
 
 
 def undrained(draft: Draft, tracked: TrackedEvent) -> list[str]:
-    """The names in the event that have not reported drained under its admission."""
+    """The names of the event's VMs that have not reported a finished drain for this admission."""
     admission = tracked.admission
     drained = {
         name
@@ -93,7 +95,7 @@ def _end_if_changed(draft: Draft, tracked: TrackedEvent) -> TrackedEvent:
 
 
 def _end_used_release(draft: Draft, tracked: TrackedEvent) -> TrackedEvent:
-    """A release covers one attempt at own work. A retry, or the task's reboot, needs another."""
+    """A go-ahead covers one attempt at own work. A retry, or the task's reboot, needs another."""
     ticket, admission = draft.ticket_of(tracked), tracked.admission
     if not (ticket and admission and tracked.approval):
         return tracked
@@ -114,9 +116,9 @@ def _note_drains(draft: Draft, tracked: TrackedEvent) -> TrackedEvent:
 
 
 def _hear_no(draft: Draft, tracked: TrackedEvent) -> TrackedEvent:
-    """After a first no the VM keeps serving, and the event waits with no slots."""
+    """Take in a no from `can_spare`. After a no before the drain, the event waits with no slots."""
     no = standing_no(draft, tracked)
-    # History gets each spell of noes once.
+    # An unbroken run of noes is recorded in history only once.
     others = tuple(each for each in tracked.recorded_waits if each != Reason.CANNOT_SPARE)
     if no is None:
         is_same = (tracked.no, tracked.recorded_waits) == (None, others)
@@ -127,5 +129,6 @@ def _hear_no(draft: Draft, tracked: TrackedEvent) -> TrackedEvent:
     if tracked.admission and tracked.admission.awaits_yes:
         tracked = withdraw(draft, tracked, no.verdict)
         return replace(tracked, recorded_waits=(*others, Reason.CANNOT_SPARE))
-    # The no now keeps the VM from draining in vain, so a mended cluster need not wait an hour.
+    # This no already prevents a useless drain, so drop the back-off. The event can then go on as
+    # soon as the cluster is mended.
     return replace(tracked, retry_at=None)

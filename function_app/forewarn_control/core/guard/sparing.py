@@ -1,4 +1,4 @@
-"""Asking the service: who is asked `can_spare`, who else is going, and what the replies allow."""
+"""Asking the service: which VMs run `can_spare`, which VMs it counts as gone, and its replies."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -15,7 +15,11 @@ from forewarn_protocol.sync import Phase
 
 
 def asked_vms(draft: Draft, tracked: TrackedEvent, when: str) -> list[Reporter]:
-    """A VM that has left the traffic, or whose last moment has come, is past the first question."""
+    """The event's VMs that must say yes to `can_spare` at this point.
+
+    The question before the drain is skipped for a VM that has stopped serving, or whose last moment
+    has come.
+    """
     if not draft.asks_service:
         return []
     ticket, event = draft.ticket_of(tracked), tracked.event
@@ -37,7 +41,10 @@ def _is_yet_to_drain(draft: Draft, tracked: TrackedEvent, member: Member) -> boo
 
 
 def going_with(budget: Budget, tracked: TrackedEvent) -> set[Peer]:
-    """The event's own VMs, and all that may go down without the cluster showing it yet."""
+    """The VMs that `can_spare` must count as gone.
+
+    These are the event's own VMs, and every other VM that may go down before the cluster shows it.
+    """
     named = budget.draft.vm_ids(tracked)
     candidates = (*budget.unavailable, *budget.joiners_going)
     others = (vm_id for vm_id in candidates if _is_going(budget, vm_id, tracked))
@@ -51,11 +58,12 @@ def _is_going(budget: Budget, vm_id: str, tracked: TrackedEvent) -> bool:
     for other in (*budget.out_for.get(vm_id, ()), *as_joiner):
         report = member.report_of(other.key)
         is_over = report.booted if report else not is_struck
-        # Of two that wait for each other, the one that was admitted first must not count the other.
+        # If two events each counted the other's VMs as gone, neither would get a yes. So an event
+        # does not count the VMs of an event that is waiting behind it.
         if draft.is_forced(other):
             waits_its_turn = draft.is_forced(tracked) or _was_released_late(draft, tracked)
         elif other.is_approved and tracked.is_approved and other.no:
-            # Its own no has kept its approval from Azure.
+            # The other event has its go-ahead, but a no has kept its agent from approving it.
             waits_its_turn = _is_later(other, tracked)
         else:
             waits_its_turn = not (other.approval or is_struck) and _is_later(other, tracked)
@@ -74,7 +82,7 @@ def _is_later(other: TrackedEvent, tracked: TrackedEvent) -> bool:
 
 
 def missing_yeses(budget: Budget, tracked: TrackedEvent, when: str) -> Iterator[Verdict]:
-    """A yes counts only while it is fresh, and nobody has joined the list of those going."""
+    """Why the event lacks a yes. A yes lapses with age, or when another VM is about to go down."""
     draft, question = budget.draft, tracked.question
     if not (asked := asked_vms(draft, tracked, when)):
         return
@@ -108,7 +116,7 @@ def standing_no(draft: Draft, tracked: TrackedEvent) -> No | None:
     question, known = tracked.question, tracked.no
     if question is None or _is_with_azure(draft, tracked):
         return None
-    # A VM that is out of the traffic is not asked before a drain, but it can take back its no.
+    # A VM that has stopped serving is not asked before a drain, but may still withdraw its no.
     asked = asked_vms(draft, tracked, Asked.BEFORE_RELEASE if known else question.when)
     if known and any(_is_coming_back(draft, tracked, each) for each in asked):
         return known
@@ -122,13 +130,16 @@ def standing_no(draft: Draft, tracked: TrackedEvent) -> No | None:
 
 
 def _is_with_azure(draft: Draft, tracked: TrackedEvent) -> bool:
-    """Until its approval is sent, a VM that now says no keeps the event back."""
+    """Whether an agent has sent the approval. Until then, a new no still keeps the event back."""
     vms = (each.member for each in draft.reporters_of(tracked).values())
     return tracked.is_approved and any(has_sent_approval(vm, tracked.key) for vm in vms)
 
 
 def _is_coming_back(draft: Draft, tracked: TrackedEvent, reporter: Reporter) -> bool:
-    """It has given its slot back, and its reply means little until its service runs again."""
+    """Whether the VM is recovering after its event gave the slots back.
+
+    The VM's reply means little until its service runs again.
+    """
     member, report = reporter.member, reporter.report
     is_recent = draft.now - member.phase_since < draft.rules.timings.stays_out_s
     is_recovering = member.picture.phase in RECOVERING and is_recent
@@ -163,7 +174,12 @@ def ask(budget: Budget, tracked: TrackedEvent) -> TrackedEvent:
 
 
 def _has_lapsed(budget: Budget, tracked: TrackedEvent, question: Question) -> bool:
-    """For a release that may be unused. A VM that was released since has counted this one."""
+    """Whether a VM has begun to go down with no go-ahead since the question was asked.
+
+    The event's go-ahead may not have been used yet, so the service is then asked again. A VM that
+    got a later go-ahead does not matter, because its own `can_spare` counted this event's VMs as
+    gone.
+    """
     unreleased = (
         budget.vms[vm_id].as_peer()
         for vm_id in budget.going_unasked

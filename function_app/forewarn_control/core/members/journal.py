@@ -16,7 +16,7 @@ from forewarn_protocol.steps import AgentReason, Step
 from forewarn_protocol.sync import Drain, JournalEntry
 
 STEPS_KEPT: Final = 24
-# Each happens once to an event, unless one of these follows it.
+# Each of these steps happens once for an event, unless one of the steps beside it has come since.
 _AGAIN_AFTER: Final[dict[str, tuple[str, ...]]] = {
     Step.SEEN: (Step.GONE,),
     Step.RIDDEN_OUT: (Step.SEEN, Step.CHANGED),
@@ -26,7 +26,7 @@ _AGAIN_AFTER: Final[dict[str, tuple[str, ...]]] = {
 }
 # No step of history: the VM showed that it is no longer drained, with the event still to come.
 _UNDRAINED: Final = "undrained"
-# A change may undo a drain. If it has not, the VM's next picture says so.
+# A change to the event may undo a drain. If it has not, the VM's next picture says so.
 _OF_A_DRAIN: Final = (Step.DRAIN_STARTED, Step.DRAINED, Step.CHANGED, Step.RECOVERED, _UNDRAINED)
 
 

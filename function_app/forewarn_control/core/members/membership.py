@@ -68,7 +68,7 @@ def with_incident(member: Member, kind: AlertKind, now: float) -> Member:
 
 
 def mark_silent(draft: Draft, silence: Silence, looked_up: Container[str] = ()) -> None:
-    """Store silence, which alerts, once no unnoticed outage or deletion could account for it."""
+    """Mark VMs silent, which alerts, once no short outage or deletion could explain it."""
     sweep_s = draft.rules.timings.sweep_s
     for member in draft.present_members():
         sure_s = max(
@@ -106,7 +106,8 @@ def in_doubt(draft: Draft) -> list[Member]:
 def drop_absent(draft: Draft, presence: Mapping[str, Presence]) -> None:
     silence, timings = Silence(draft), draft.rules.timings
     vms = draft.present_members()
-    # With nobody heard, the fault may be ours, and there is no peer to make room for.
+    # If no VM is calling, the fault may be the control plane's, and dropping a VM would help
+    # nobody.
     is_heard = any(
         is_on_time(each, draft.now) and draft.now - each.heard_since >= timings.stays_out_s
         for each in vms
@@ -114,7 +115,8 @@ def drop_absent(draft: Draft, presence: Mapping[str, Presence]) -> None:
     is_any_left = any(presence.get(each.vm_id) not in _ABSENT for each in vms)
     for member in in_doubt(draft):
         found, vm = presence.get(member.vm_id), member.picture.vm
-        # Outside a set, the portal's Stop is no scale-in: its peers are one short until it starts.
+        # Outside a scale set, a deallocated VM is not a scale-in. Its cluster is one VM short until
+        # it starts again.
         is_missed = is_any_left and not (vm.scale_set_id or vm.spot)
         # Work such as a resize deallocates its VM, which must keep its slot meanwhile.
         if found is Presence.DEALLOCATED and (is_missed or is_in_hand(draft.tickets, member.vm_id)):

@@ -18,7 +18,7 @@ from forewarn_control.core.state.rows import Member, Move
 class WantedMove(NamedTuple):
     scope: str
     to: str
-    # Empty if it may begin.
+    # Empty if the change of group may begin.
     waits_for: str
 
 
@@ -47,7 +47,8 @@ def _what_keeps(draft: Draft, vms: Collection[Member], to: str, out: Collection[
             each.holders for each in events
         )
         return f"{listed(out)} to serve again" if out and not has_nothing_at_stake else ""
-    # The service may be refusing an event until this very move is made.
+    # An event with a no does not block the change: `can_spare` may say no until the VMs have
+    # changed group.
     if any(each.holders or not each.no for each in events):
         return "its open events to end"
     # A VM that is down cannot show its new tag, and goes with the rest.
@@ -69,7 +70,7 @@ def end_move(draft: Draft, scope: str) -> None:
 
 
 def forget_old_arrivals(draft: Draft) -> None:
-    """The old group renews an arrival until it is over. One this old was left by a crash."""
+    """Drop a note of arriving VMs that a crash left behind. The old group renews a live one."""
     for move in draft.group_row.moves:
         if move.to == draft.before.name and draft.now - move.at > draft.rules.timings.stays_out_s:
             end_move(draft, move.scope)

@@ -23,7 +23,7 @@ from forewarn_protocol.sync import JournalEntry, Mark, Phase, Picture, SyncReque
 
 # A drain that its event cut short is taken to need this much longer than it had.
 CUT_SHORT_FACTOR: Final = 1.5
-# A longer one shows a clock that stepped, or a VM that was away.
+# A longer drain means that the clock jumped, or that the VM was down.
 MAX_DRAIN_S: Final = 2 * 3600
 
 
@@ -99,15 +99,16 @@ def taken_in(request: SyncRequest) -> SyncRequest:
     picture, agent = request.picture, request.picture.agent
     if agent.protocol >= FULL_PROTOCOL:
         return request
-    # It runs a one-way `drain` hook even for a Freeze, where others only leave the traffic.
+    # An old agent runs a `drain` hook that nothing undoes even for a Freeze. A newer agent only
+    # leaves the load balancer.
     agent = replace(agent, traffic=None) if agent.drain_is_one_way else agent
-    # It does not show its recoveries, so its word that it serves has to do.
+    # An old agent does not report its recoveries, so believe it when it says that it serves.
     recovered = Mark(request.mark.epoch, COUNT["le"])
     return replace(request, picture=replace(picture, agent=agent, recovered=recovered))
 
 
 def has_lost_its_drain(member: Member, picture: Picture) -> bool:
-    """It says that it serves, but shows no recovery since it was drained: its state was lost."""
+    """Whether the agent lost its state: it reports serving, with no recovery since its drain."""
     drained_mark = member.drained_mark
     return picture.phase == Phase.SERVING and bool(
         drained_mark and picture.recovered <= drained_mark
@@ -138,7 +139,7 @@ def _is_in_service(picture: Picture) -> bool:
 
 
 def _call_s(old: Member, request: SyncRequest, group_row: GroupRow, policy: AgentPolicy) -> float:
-    """One that calls about a new event may be ahead of the pass that starts the roll call."""
+    """A VM that calls about a new event may be ahead of the pass that starts the roll call."""
     has_news = not set(request.neighbours_events).issubset(old.neighbours_events)
     is_on = group_row.roll_call_is_on or has_news
     return min(policy.heartbeat_s, (is_on and group_row.roll_call_s) or policy.heartbeat_s)
@@ -181,7 +182,8 @@ def _standing(previous: Member | None, picture: Picture) -> Standing:
         return Standing.LEFT
     if was is Standing.MEMBER:
         return Standing.MEMBER
-    # A VM that has left must be back in service, or its last words would bring it back.
+    # A VM that has left rejoins only once it serves, or a report sent as it went would bring it
+    # back.
     fit_to_join = _is_in_service(picture if was else replace(picture, phase=Phase.SERVING))
     return Standing.MEMBER if fit_to_join else Standing.JOINING
 

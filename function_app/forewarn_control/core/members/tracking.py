@@ -48,7 +48,8 @@ def _as_reported(
         tracked = replace(tracked, approval=DatedApproval(terms=event.terms, at=draft.now))
     if newcomers := {each.member.vm_id for each in reporters}.difference(tracked.parties):
         tracked = replace(tracked, parties=(*tracked.parties, *sorted(newcomers)))
-        # It is going ahead, so a VM that reports it only now must not send it back to the queue.
+        # The event has its go-ahead, so a VM that reports it late must not send it back to the
+        # queue.
         if tracked.admission and tracked.approval and tracked.approval.terms == event.terms:
             tracked = replace(tracked, holders=tuple(sorted(newcomers.union(tracked.holders))))
     return tracked

@@ -1,1 +1,1 @@
-"""What to try next. A fault here can waste time, but the guard still has the last word."""
+"""The queue chooses what to try next. A bug here can waste time, but cannot get past the guard."""

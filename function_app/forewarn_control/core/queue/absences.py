@@ -15,7 +15,7 @@ _AILMENTS: Final = (Cause.SILENT, Cause.LATE, Cause.UNHEALTHY, Cause.NOT_READY)
 
 
 def stays_out(budget: Budget, vm_id: str) -> bool:
-    """It has used the budget for long, with no end in sight."""
+    """Whether the VM is stuck out of service, so that the queue should not expect it back."""
     draft, member = budget.draft, budget.vms[vm_id]
     limit_s, ticket = draft.rules.timings.stays_out_s, draft.active_ticket_of(vm_id)
     if member.picture.phase == Phase.STRANDED or (ticket and ticket.is_parked):
@@ -30,11 +30,11 @@ def stays_out(budget: Budget, vm_id: str) -> bool:
 
 
 def back_at(budget: Budget, vm_id: str) -> float:
-    """When an unavailable VM is expected to serve again. The time may be past, or never."""
+    """When a VM that is out should serve again. The time may be in the past, or infinity."""
     draft, timings = budget.draft, budget.draft.rules.timings
     if stays_out(budget, vm_id):
         return math.inf
-    # An event that has given its slots back has no turn under way to reckon from.
+    # An event that has given its slots back has no turn under way, so it gives no estimate.
     events = (e for e in budget.out_for.get(vm_id, ()) if e.admission or not e.withdrawn_version)
     if ends := [turn_ends_at(draft, each) for each in events if not draft.is_forced(each)]:
         return max(ends)
@@ -50,7 +50,7 @@ def lasting(budget: Budget) -> list[str]:
 
 
 def in_their_turns(budget: Budget) -> list[str]:
-    """The VMs that the paces count. One that is sick or stuck must not stop the others."""
+    """The VMs that count against the pace. A sick or stuck VM must not stall the others."""
     return [
         vm_id
         for vm_id, events in budget.out_for.items()
@@ -70,6 +70,7 @@ def _end_in_sight(draft: Draft, tracked: TrackedEvent) -> float:
             return tracked.admission.blocked_since
         began_at = max(tracked.admission.at, tracked.admission.drained_at or 0)
         return began_at + timings.maintenance_overdue_s - timings.stays_out_s
-    # A drain has its time limit, and an event that is drained for has its deadline.
+    # An event that is still to come is never stuck: its drain has a time limit, and Azure starts
+    # the event when it is due.
     is_coming = draft.reporters_of(tracked) and not (tracked.approval or tracked.started_at)
     return draft.now if is_coming else turn_ends_at(draft, tracked)

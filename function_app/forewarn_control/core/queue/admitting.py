@@ -1,4 +1,4 @@
-"""Rule 6: trying each waiting event with the guard, in order."""
+"""Rule 6: asking the guard for slots for each waiting event, the most urgent first."""
 
 from dataclasses import replace
 from typing import Final
@@ -14,15 +14,17 @@ from forewarn_control.core.state.stages import needs_no_slot, standing_admission
 from forewarn_protocol.clock import format_duration
 from forewarn_protocol.steps import Step
 
-# It names no other event, so that one admission does not rewrite every row in the queue.
+# The message names no other event, or every waiting event's row would change with each turn.
 QUEUED: Final = Verdict(Reason.QUEUED, "Waiting its turn behind more urgent events.")
-# These last a second or two in the normal course, or the agent's journal tells of them.
+# These waits stay out of history. They usually last a second or two, or else the agent's journal
+# records them.
 _UNRECORDED_WAITS: Final = frozenset(
     {Reason.NOT_REPORTED, Reason.AWAITING_HEARTBEATS, Reason.ASKING, Reason.DRAINING}
 )
-# They call every two seconds. More slots than this seldom come back at once.
+# The VMs at the head of the queue call every two seconds, so their number is capped. More slots
+# than this seldom come back at once.
 MAX_VMS_NEXT_UP: Final = 10
-# The calls of this many waiting events are too few to be worth saving.
+# The first events in the queue never have their calls slowed, since so few calls cost little.
 EVENTS_NEVER_FAR_BACK: Final = 100
 
 
@@ -43,11 +45,13 @@ def admit_in_order(outlook: Outlook) -> None:
         tracked = draft.events[key]
         if standing_admission(draft, tracked):
             continue
-        # A VM that is down already takes no room, so its event waits behind nobody.
+        # A VM that is already down needs no more of the budget, so its event does not queue.
         needs_room = entry.limits and not all(vm in outlook.budget.down for vm in entry.vm_ids)
-        # A roll always has another turn, so it must not keep Azure's events paced for ever.
+        # Own work waits behind Azure's events. A roll always has another turn ready, and would
+        # otherwise keep those events waiting for ever.
         is_behind = is_blocked or (azure_waits and tracked.event.is_maintenance)
-        # Only the first to lack room says who is in its way, or each turn would rewrite every row.
+        # Only the first event that lacks room names the VMs in its way. Otherwise every waiting
+        # event's row would change with each turn.
         is_behind |= has_told and key in outlook.hopeless and not draft.is_forced(tracked)
         if key in queue and needs_room and is_behind:
             wait(draft, tracked, QUEUED)

@@ -1,4 +1,4 @@
-"""How often a group's members call: their heartbeat, and whether a roll call is on."""
+"""How often a group's VMs call: their heartbeat, and whether a roll call is on."""
 
 from forewarn_contract.policy.document import QUICK_HEARTBEAT_S
 from forewarn_control.core.guard.budget import Budget
@@ -10,7 +10,11 @@ from forewarn_protocol.sync import VmFacts
 
 
 def heartbeat_s(budget: Budget) -> float:
-    """VMs that share a feed call unasked. Others answer only at their next heartbeat."""
+    """The group's heartbeat, which is quick if a roll call may have to wait for it.
+
+    VMs that share a feed see each other's events, and call at once. Other VMs learn of a roll call
+    only at their next heartbeat.
+    """
     draft, vms = budget.draft, present(budget.vms.values())
     if len(vms) > 1:
         is_quick = not budget.is_large or len({each.scope for each in vms}) > 1
@@ -25,7 +29,7 @@ def heartbeat_s(budget: Budget) -> float:
 
 
 def first_heartbeat_s(vm: VmFacts, scope: str) -> float:
-    """The first of a group to start must not be asleep when the rest need it to answer."""
+    """A group's first VM calls often, so that it can answer a roll call once the others join."""
     return QUICK_HEARTBEAT_S if _may_have_peers(vm, scope) else AgentPolicy.heartbeat_s
 
 
@@ -34,13 +38,16 @@ def _may_have_peers(vm: VmFacts, scope: str) -> bool:
 
 
 def has_long_queue(outlook: Outlook) -> bool:
-    """In a wave, every member of a large set would otherwise call for each of its events."""
+    """Whether VMs should skip the call that they make for each new event in their set's feed.
+
+    In a wave, every VM of a large set would otherwise call once for each of the set's events.
+    """
     waiting = (outlook.entries[key] for key in outlook.queue if key not in outlook.hopeless)
     return outlook.budget.is_large and sum(not e.optional for e in waiting) > outlook.budget.slots
 
 
 def needs_roll_call(outlook: Outlook, estimates: Estimates) -> bool:
-    """Whether an event needs answers now, or may before the next heartbeats are in."""
+    """Whether an event needs the roll call now, or may need it before the next heartbeats."""
     draft, timings, queue = outlook.draft, outlook.draft.rules.timings, set(outlook.queue)
     soon = draft.now + heartbeat_s(outlook.budget) + timings.sweep_s
     for key, entry in outlook.entries.items():
@@ -49,7 +56,8 @@ def needs_roll_call(outlook: Outlook, estimates: Estimates) -> bool:
             continue
         is_near = entry.last_chance - draft.now <= timings.distant_event_s
         is_queued = key in queue and (is_near or key not in outlook.hopeless)
-        # A person may lift a gate or a hold at any moment, with no heartbeat left to spare.
+        # A person may lift a hold or give consent at any moment. Near the last moment, there would
+        # then be no time to wait for a heartbeat.
         may_be_let_go = is_near and not entry.facts and draft.now < entry.last_chance
         is_due = tracked.admission or tracked.no or estimates.starts_at(key) <= soon
         if is_due or is_queued or may_be_let_go:

@@ -1,4 +1,4 @@
-"""Each event that has yet to be released, as the queue sees it. Rule 6 is their order."""
+"""The queue's view of each event that has no go-ahead yet. Rule 6 gives their order."""
 
 from dataclasses import dataclass
 
@@ -27,19 +27,22 @@ from forewarn_protocol.sync import GROUP_TAG
 class Entry:
     key: str
     vm_ids: frozenset[str]
-    # Lowest first.
+    # The event's place in the queue. The lowest goes first.
     rank: tuple[bool, bool, bool, bool, bool, bool, float, float, str]
-    # What keeps it back apart from room. Only the preferences give way.
+    # What keeps the event back, apart from the limits. `facts` are about its VMs. `gates` are
+    # strict holds, strict blackouts and `approval`. `preferences`, such as other holds and windows,
+    # are the only ones that give way.
     facts: tuple[Obstacle, ...]
     gates: tuple[Obstacle, ...]
     preferences: tuple[Obstacle, ...]
     limits: tuple[Limit, ...]
-    # The limits with one slot kept free, if it must leave one.
+    # The limits, tightened to keep one slot free. Empty if the event may take the last slot.
     reserve: tuple[Limit, ...]
     paces: tuple[Limit, ...]
-    # Why it would not fit even if every other member were well.
+    # Why the event would not fit even if every other VM were serving.
     misfit: Verdict | None
-    # It is never forced. Otherwise its VMs drain at `last_chance`, and are struck at `deadline`.
+    # An optional event never drains without a slot. For any other event, the VMs drain anyway at
+    # `last_chance`, and Azure may start the event at `deadline`.
     optional: bool
     last_chance: float
     deadline: float
@@ -61,7 +64,8 @@ def _entry_of(guard: Guard, tracked: TrackedEvent) -> Entry:
     vm_ids, optional = draft.vm_ids(tracked), draft.is_optional(tracked)
     alone, limits = budget.tally().count(vm_ids), guard.limits_for(tracked)
     is_admitted = stage_of(draft, tracked) is Stage.ADMITTED
-    # A repair goes first, or it could queue for days behind an event that the sickness blocks.
+    # A sick VM's restart goes first. Otherwise it could queue for days behind an event that is
+    # itself waiting for the sick VM.
     is_repair = not is_platform(event) and all(
         budget.is_sick(each.member.vm_id) or (each.report.sick and each.member.is_unfit)
         for each in draft.reporters_of(tracked).values()
@@ -70,7 +74,8 @@ def _entry_of(guard: Guard, tracked: TrackedEvent) -> Entry:
     facts, preferred = list(unready_vms(budget, tracked)), list(preferences(budget, tracked))
     if not is_admitted:
         facts += _refused(draft, tracked)
-        # A drain that keeps failing, or ends in a no, would only take the slot from one that works.
+        # After failed drains or a no from `can_spare`, the back-off never gives way. Another try
+        # would only take the slot from an event that can use it.
         has_failed = tracked.given_back_for in (Reason.DRAINS_FAILED, Reason.CANNOT_SPARE)
         (facts if has_failed else preferred).extend(backing_off(draft, tracked))
     return Entry(
@@ -78,7 +83,8 @@ def _entry_of(guard: Guard, tracked: TrackedEvent) -> Entry:
         vm_ids=vm_ids,
         rank=(
             not is_admitted,
-            # Its VMs are out already, and nothing else will have room until they are back.
+            # VMs that drained at their last moment are out already, and no other event will have
+            # room until they are back.
             not draft.is_forced(tracked),
             not is_repair,
             event.is_maintenance,
@@ -104,7 +110,8 @@ def _entry_of(guard: Guard, tracked: TrackedEvent) -> Entry:
 def _refused(draft: Draft, tracked: TrackedEvent) -> list[Obstacle]:
     if tracked.no is None or draft.is_forced(tracked):
         return []
-    # While another VM has its turn, a healthy cluster says no too.
+    # A healthy cluster also says no while another VM takes its turn, so expect such a no to clear
+    # within a turn.
     refused = Obstacle(tracked.no.verdict)
     soon = draft.now + turn_s(draft, tracked.event)
     return [refused if tracked.no.alone_since else refused._replace(until=soon)]

@@ -1,4 +1,4 @@
-"""When each waiting event should start, and whether a limit will break. No decision reads this."""
+"""When each waiting event should start, and whether a limit will break. The guard ignores this."""
 
 import math
 from collections.abc import Iterator
@@ -18,10 +18,10 @@ from forewarn_control.core.state.stages import stage_of
 
 class _Change(NamedTuple):
     time: float
-    # At one time, VMs come back before others go out.
+    # At the same instant, VMs that come back sort before VMs that go out.
     goes_out: bool
     vm_ids: frozenset[str]
-    # The key of the event, if this is its forced drain.
+    # The event's key, if this change is a drain at the last moment with no slot.
     forced: str = ""
 
 
@@ -31,11 +31,11 @@ class Estimates:
     def __init__(self, outlook: Outlook) -> None:
         self._outlook, self._draft = outlook, outlook.draft
         self._waiting = [each for each in outlook.entries.values() if self._is_waiting(each)]
-        # When each gets its slots or, if its drain was forced, its release.
+        # When each event should get its slots, or its go-ahead if its VMs drained without slots.
         self.starts: dict[str, float] = {}
-        # When each is forced past a limit.
+        # When each event's drain at the last moment will break a limit.
         self.breaks: dict[str, float] = {}
-        # Those for which a hold, blackout or window gives way, now or later.
+        # The events for which a hold, blackout or window gives way, now or later.
         self.gives_way: set[str] = set()
         if self._waiting:
             self._returns = dict(self._expected_returns())
@@ -52,16 +52,17 @@ class Estimates:
 
     def _expected_returns(self) -> Iterator[tuple[str, float]]:
         budget, now = self._outlook.budget, self._draft.now
-        # A VM that is not back yet is not counted on sooner, so that an alert still comes in time.
+        # Never expect a VM back sooner than this, so that the alert still comes in time if the VM
+        # does not return.
         soonest_s = UNNOTICED_SWEEPS * self._draft.rules.timings.sweep_s
         for vm_id in budget.unavailable:
             if vm_id in budget.down or not budget.is_only_forced(vm_id):
                 ends = (self._sits_until(each.key) for each in budget.out_for.get(vm_id, ()))
-                # One that is overdue is expected to take as long again.
+                # A VM that is five minutes overdue is expected to need five minutes more.
                 yield vm_id, now + max(abs(max([back_at(budget, vm_id), *ends]) - now), soonest_s)
 
     def _sits_until(self, key: str) -> float:
-        """When a turn ends, if its VMs will sit drained and unreleased until a gate opens."""
+        """When the turn ends, if something will keep its drained VMs waiting. Otherwise 0."""
         entry, draft = self._outlook.entries.get(key), self._draft
         if not entry or entry.deadline - draft.now > draft.rules.timings.give_back_margin_s:
             return 0
@@ -69,7 +70,7 @@ class Estimates:
         return min(free_at, entry.deadline) + entry.turn_s if free_at > draft.now else 0
 
     def _free_at(self, entry: Entry) -> float:
-        """When nothing but room should keep it from its release."""
+        """When every obstacle to the event, apart from the limits, should have cleared."""
         outlook, draft = self._outlook, self._draft
         reports = (each.report for each in draft.reporters_of(draft.events[entry.key]).values())
         if entry.misfit or any(has_drain_failed(each.drain, each.failures) for each in reports):
@@ -99,7 +100,7 @@ class Estimates:
         ends = sorted(each for each in returns.values() if each < math.inf) or [now]
         latest = now
         for number, in_round in groupby(rounds, lambda each: each[0]):
-            # How many of the turns under way must end before there are slots for it.
+            # How many of the turns under way must end before the event has its slots.
             needed = len(returns) - outlook.budget.slots
             for _, entry in in_round:
                 needed += len(entry.vm_ids)
@@ -141,7 +142,7 @@ class Estimates:
             yield _Change(max(draft.now, min(start, entry.deadline)) + turn_s, False, entry.vm_ids)
 
     def is_lead_too_short(self, entry: Entry) -> bool:
-        """Its drain needs a head start, and will get no slots by then."""
+        """Whether the event's drain needs a head start, but will get no slots by then."""
         tracked, now = self._draft.events[entry.key], self._draft.now
         needed_at = max(head_start_at(self._draft, tracked), now)
         if needed_at == math.inf or entry.key in self._outlook.hopeless or entry.facts:

@@ -18,20 +18,21 @@ def leads(draft: Draft, tracked: TrackedEvent) -> bool:
 
 
 def place_of(budget: Budget, tracked: TrackedEvent) -> tuple[bool, float]:
-    """Whether it goes behind all of its kind, and the last moment by which it is ordered."""
+    """Whether the event goes last among its kind, and the last moment by which it is sorted."""
     draft = budget.draft
     last_moment = draft.last_moment(tracked)
     if not leads(draft, tracked):
         return False, last_moment
     rounds = math.ceil((len(draft.events) - 1) / max(budget.slots, 1)) + 1
     needed_s = rounds * max(cautious_turn_s(draft), turn_s(draft, tracked.event))
-    # Events that fall due together take as long in any order.
+    # Events that are due at about the same time take as long in any order, so the leader's event
+    # can go behind them even when time is short.
     together_s = draft.rules.timings.settling_s
     return last_chance(draft, tracked) - draft.now >= needed_s, last_moment + together_s
 
 
 def awaits_wave_until(budget: Budget, tracked: TrackedEvent) -> float | None:
-    """A leader's event that is reported first leaves its peers a moment to report theirs."""
+    """Until when a leader's event waits, in case the other VMs are about to report events too."""
     draft, timings = budget.draft, budget.draft.rules.timings
     until = tracked.first_seen + WAVE_UNITS * timings.waiting_call_s
     is_pressed = last_chance(draft, tracked) - until < timings.doubtful_warning_s

@@ -1,4 +1,4 @@
-"""One reading of a group's queue: its order, who is pressed, and what keeps each event back."""
+"""A group's queue in one pass: its order, which events are urgent, and what keeps each back."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -31,14 +31,16 @@ class Outlook:
         self.lasting = absences.lasting(self.budget) if self.entries else []
         self.turns = self.budget.tally(absences.in_their_turns(self.budget) if self.entries else ())
         gone = self.budget.tally(self.lasting)
-        # Those that would not fit if every turn under way were over.
+        # The events that would not fit even if every turn under way were over.
         self.hopeless = {
             key
             for key, each in self.entries.items()
             if broken(each.limits, gone.count(each.vm_ids))
         }
+        # The events that can wait no longer, so that the pace, windows, and holds and blackouts
+        # that are not strict give way for them.
         self.pressed: set[str] = set()
-        # When each must start, so that all can have their turns.
+        # When each event must start, so that every waiting event can have its turn.
         self.latest_starts: dict[str, float] = {}
         self._forced: dict[float, list[Entry]] = {}
         self._press()
@@ -46,7 +48,10 @@ class Outlook:
     def in_rounds(
         self, entries: Iterable[Entry], out: Iterable[str]
     ) -> Iterator[tuple[int, Entry]]:
-        """Each entry's round, from 1. A round is as many as fit, the first of them beside `out`."""
+        """Each entry's round, from 1. A round is as many events as fit together.
+
+        The first round shares the budget with the VMs in `out`.
+        """
         tally, number = self.budget.tally(out), 1
         for entry in entries:
             if broken(entry.limits, tally.count(entry.vm_ids)):
@@ -55,7 +60,11 @@ class Outlook:
             yield number, entry
 
     def _press(self) -> None:
-        """Rule 7: round n presses those ahead of it, from n - 1 turns before its last moment."""
+        """Rule 7: find the events that can wait no longer.
+
+        An event in round n needs n - 1 turns to end before its last moment. From n - 1 turns before
+        that moment, nothing that can give way keeps back that event or the events ahead of it.
+        """
         due = [e for e in self.entries.values() if not (e.optional or e.key in self.hopeless)]
         due.sort(key=lambda each: (each.rank[0], each.last_chance))
         waiting = {vm_id for each in due for vm_id in each.vm_ids}
@@ -70,7 +79,7 @@ class Outlook:
 
     @cached_property
     def queue(self) -> tuple[str, ...]:
-        """The events that waited only for room or the roll call when first asked, in order."""
+        """The events that wait only for room or the roll call, in order. Worked out once a pass."""
         draft, waiting = self.draft, (Stage.WAITING, Stage.UNSLOTTED)
         return tuple(
             key
@@ -79,12 +88,15 @@ class Outlook:
         )
 
     def gives_way(self, entry: Entry) -> bool:
-        """Once they have for its admission, preferences also do for its release."""
+        """Whether the pace, windows and ordinary holds and blackouts give way for the event.
+
+        If they gave way when the event got its slots, they also give way for its go-ahead.
+        """
         admission = standing_admission(self.draft, self.draft.events[entry.key])
         return entry.key in self.pressed or bool(admission and admission.gave_way)
 
     def blockers(self, entry: Entry) -> Iterator[Verdict]:
-        """Why the event is not admitted or, once it is, not released. The weightiest is first."""
+        """Why the event gets no slots or, if it has them, no go-ahead. The main reason is first."""
         tracked = self.draft.events[entry.key]
         if standing_admission(self.draft, tracked):
             yield from (each.verdict for each in entry.preferences if not self.gives_way(entry))
@@ -127,14 +139,14 @@ class Outlook:
         return bool(entry.limits) and not entry.vm_ids <= self.budget.unavailable.keys()
 
     def _forced_by(self, time: float) -> list[Entry]:
-        """Those that the limits bind, and whose last moment comes by then, in order."""
+        """The events that must drain by `time` and that count against the limits, in order."""
         if time not in self._forced:
             bound = (each for each in self.entries.values() if each.limits and not each.optional)
             self._forced[time] = [each for each in bound if each.last_chance <= time]
         return self._forced[time]
 
     def _leaving_room(self, entry: Entry) -> Iterator[Verdict]:
-        """An event that can wait leaves room for those that cannot."""
+        """An event that can wait leaves room for events that cannot."""
         budget, draft = self.budget, self.draft
         if not self._takes_room(entry):
             return

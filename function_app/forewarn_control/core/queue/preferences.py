@@ -17,7 +17,7 @@ from forewarn_control.core.state.tickets import Ticket
 from forewarn_protocol.clock import iso_time
 from forewarn_protocol.events import EventSource
 
-# With fewer, keeping one free would halve the pace or stop it.
+# With fewer slots than this, keeping one free would halve the pace or stop every turn.
 SLOTS_TO_KEEP_ONE_FREE: Final = 3
 ONE_ZONE: Final = Limit(Reason.OTHER_ZONE, lambda count: count.zones - 1, "One {} goes at a time")
 
@@ -51,7 +51,10 @@ def _is_excused(draft: Draft, ticket: Ticket) -> bool:
 
 
 def _is_drained_for_work(draft: Draft, tracked: TrackedEvent) -> bool:
-    """An event of Azure's for VMs that a roll keeps out, so that waiting would spare nobody."""
+    """Whether every VM of Azure's event is already drained for a roll or `forewarn drain`.
+
+    Making such an event wait would protect nothing.
+    """
     if tracked.event.is_maintenance or not draft.tickets:
         return False
     tickets = (vm and draft.active_ticket_of(vm.vm_id) for vm in draft.named_by(tracked).values())
@@ -60,10 +63,10 @@ def _is_drained_for_work(draft: Draft, tracked: TrackedEvent) -> bool:
 
 
 def backing_off(draft: Draft, tracked: TrackedEvent) -> Iterator[Obstacle]:
-    """Rule 8: the wait after it gave its slots back."""
+    """Rule 8: the wait after an event has given its slots back."""
     if tracked.retry_at is None:
         return
-    # A Freeze that would be ridden out needs its last try while it can still be admitted.
+    # A Freeze is ridden out if it gets no slot by `last_chance`, so its last try comes earlier.
     lead_s = draft.lead_s(tracked) if draft.is_optional(tracked) else 0
     if draft.now < (retry_at := min(tracked.retry_at, last_chance(draft, tracked) - lead_s)):
         message = f"The event gave its slots back, and tries again at {iso_time(retry_at)}."
@@ -71,7 +74,7 @@ def backing_off(draft: Draft, tracked: TrackedEvent) -> Iterator[Obstacle]:
 
 
 def paces(budget: Budget, tracked: TrackedEvent, alone: Count) -> tuple[Limit, ...]:
-    """The preferences on how many VMs take their turns at once."""
+    """The pace: how many VMs take their turns at once while there is time to spare."""
     event, found = tracked.event, list[Limit]()
     if (most := budget.policy.preferred_unavailable(len(budget.members))) is not None:
         most = 1 if budget.draft.has_own_can_spare else most
@@ -79,7 +82,8 @@ def paces(budget: Budget, tracked: TrackedEvent, alone: Count) -> tuple[Limit, .
         found.append(Limit(Reason.PACED, lambda count: count.out - most, message))
     if event.source != EventSource.USER:
         found.append(ONE_ZONE._replace(full=ONE_ZONE.full.format(budget.zone_noun)))
-    # Azure holds a delete until the set's other deletes are approved, so pacing only stalls them.
+    # Azure carries out no delete until the set's other deletes are approved, so a pace would only
+    # stall them. Nor does the pace apply to an event that exceeds it all by itself.
     return () if event.ends_vm or broken(found, alone) else tuple(found)
 
 

@@ -1,4 +1,4 @@
-"""Trying each admitted event for its release. Rule 8: giving slots back."""
+"""Asking the guard for the go-ahead for each event that has slots. Rule 8: giving slots back."""
 
 from dataclasses import replace
 from typing import Final
@@ -34,7 +34,7 @@ _IN_MAINTENANCE: Final = {
 
 
 def release_in_order(outlook: Outlook) -> None:
-    """In the order of their admissions, which is how forced VMs take turns."""
+    """Go in the order in which events got their slots, so that last-moment drains take turns."""
     draft = outlook.draft
     admitted = [(each.admission, each.key) for each in draft.events.values() if each.admission]
     for admission, key in sorted(admitted, key=lambda pair: pair[0].number):
@@ -53,7 +53,7 @@ def _review(outlook: Outlook, entry: Entry, admission: Admission) -> None:
     if admission.awaits_yes:
         verdict = asking(tracked.event.resources)
     elif len(pending) == len(tracked.event.resources):
-        # Only a VM that sits drained for nothing is blocked. A drain under way is left to end.
+        # No VM has finished draining, so the event is not blocked. A running drain is left to end.
         verdict = Verdict(Reason.DRAINING, f"Waiting for {listed(pending)} to drain.")
     elif ticket and ticket.is_active and not draft.has_use_for_release(tracked):
         verdict = _IN_MAINTENANCE[tracked.event.source]
@@ -77,7 +77,7 @@ def _review(outlook: Outlook, entry: Entry, admission: Admission) -> None:
 def _release(outlook: Outlook, entry: Entry, admission: Admission) -> Verdict | None:
     draft, tracked = outlook.draft, outlook.draft.events[entry.key]
     ticket = draft.ticket_of(tracked)
-    # A go-ahead would go stale if it waited for someone to use it.
+    # Give a go-ahead only when the work can begin at once, or the guard's checks would go stale.
     if ticket and draft.worker_for(ticket) is None:
         return _AWAITS_WORKER
     given_up = next((each.verdict for each in entry.preferences), None)
@@ -108,7 +108,7 @@ def _cause_to_give_back(
         message = f"The drain failed {FAILURES_BEFORE_GIVING_BACK} times on {listed(failing)}."
         return Verdict(Reason.DRAINS_FAILED, message)
     blocked_s = draft.now - (admission.blocked_since or draft.now)
-    # A VM whose work failed must not be put back into service on that account.
+    # Giving the slot back would return the VM to service, which is wrong if its work failed.
     is_kept_out = ticket is not None and ticket.kept_out
     return blocker if blocked_s >= timings.blocked_drain_s and not is_kept_out else None
 

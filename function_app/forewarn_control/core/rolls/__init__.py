@@ -1,1 +1,1 @@
-"""Rolls. They only choose whose turn joins the queue: it is then own maintenance like any other."""
+"""A roll only chooses whose turn joins the queue. That turn is then own work like any other."""

@@ -26,18 +26,18 @@ from forewarn_protocol.events import EventSource
 from forewarn_protocol.steps import Step
 from forewarn_protocol.sync import Phase
 
-# Its `health` is all there is to know: a web server has nothing to catch up on.
+# These drivers need no `ready` hook: a web server has nothing to catch up on.
 _NEEDS_NO_READY: Final = ("web",)
 
 
 class Place(NamedTuple):
     """In the order of a roll, lowest first."""
 
-    # It is drained already, so it goes first and frees a slot.
+    # A VM that is already drained goes first, which frees a slot.
     is_serving: bool
-    # It would not fit beside the VMs that are out with no end in sight.
+    # The VM would not fit beside the VMs that are stuck out of service.
     is_shut_out: bool
-    # It could not show whether the work is good, so it goes late unless it holds up the rest.
+    # A sick VM cannot show whether the work is good, so it goes late unless it blocks the others.
     is_sick: bool
     is_leader: bool
     zone: str
@@ -54,7 +54,7 @@ def why_unable(member: Member, task: str) -> str:
 
 
 def cannot_show_readiness(member: Member) -> bool:
-    """Then only a soak gives its service the time to catch up, before the next VM stops."""
+    """With no `ready` hook, only a soak gives the service time to catch up before the next VM."""
     agent = member.picture.agent
     return "ready" not in agent.hooks and agent.all_drivers != _NEEDS_NO_READY
 
@@ -81,7 +81,7 @@ def places_in(budget: Budget) -> Callable[[Ticket], Place]:
 
 
 def call_tickets(draft: Draft) -> None:
-    """Keep a budget's worth in the queue, and take back any call that should no longer stand."""
+    """Queue as many turns as the budget allows, and withdraw any that are no longer wanted."""
     roll = draft.roll
     wanted = _wanted(draft, roll) if roll and roll.state is RollState.RUNNING else set()
     for ticket in list(draft.tickets.values()):
@@ -106,7 +106,8 @@ def _wanted(draft: Draft, roll: Roll) -> set[str]:
     place_of = places_in(budget)
     waiting = (each for each in able if each.key not in keys and not _is_busy(budget, each))
     ranked = sorted((place_of(each), each.key) for each in waiting)
-    # Only those that are alike, or a VM that calls sooner would overtake another zone's.
+    # Queue only VMs of the same rank and zone, or a VM that calls sooner would overtake another
+    # zone's VMs.
     alike = takewhile(lambda each: each[0][:-1] == ranked[0][0][:-1], ranked)
     room = at_once(budget) if roll.proven else 1
     # A VM that soaks has given its slot back, so the roll itself must keep its place.
@@ -137,7 +138,7 @@ def drain_of(draft: Draft, vm_id: str) -> Ticket | None:
 
 
 def _is_busy(budget: Budget, ticket: Ticket) -> bool:
-    """Another event has it out, or it has yet to serve again after a call that was taken back."""
+    """Whether the VM is out for another event, or is still recovering from a withdrawn turn."""
     member = budget.vms[ticket.vm_id]
     if ticket.kept_out or (ticket.vm_id in budget.unavailable and budget.is_sick(ticket.vm_id)):
         return False
@@ -146,7 +147,7 @@ def _is_busy(budget: Budget, ticket: Ticket) -> bool:
 
 
 def order_work(draft: Draft, released: Collection[str]) -> None:
-    """Work begins only on a release that the guard has made in this very pass."""
+    """Work begins only on a go-ahead that the guard has given in this same pass."""
     for key in sorted(released):
         ticket = draft.ticket_of(draft.events[key])
         if ticket is None or (run := draft.worker_for(ticket)) is None:

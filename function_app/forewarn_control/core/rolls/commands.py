@@ -124,7 +124,7 @@ def resume(draft: Draft, actor: str, runner: str | None) -> None:
     for ticket in failed:
         move(draft, replace(ticket, has_failed=True), TurnState.PENDING, ticket.note)
     retry = f", to try {counted(len(failed), 'VM')} again" if failed else ""
-    # Whatever was mended is as untried as the work was at first.
+    # After a failure, the first VM goes alone again, since the fix is untested.
     roll = replace(roll, proven=roll.proven and not failed, outcome=None)
     roll = move_roll(
         draft, roll, RollState.RUNNING, _by(f"{actor} resumed the roll{retry}."), actor

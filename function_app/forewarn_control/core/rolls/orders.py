@@ -26,7 +26,7 @@ def order_for(tickets: Iterable[Ticket], picture: Picture) -> WorkOrder | None:
 
 
 def with_order(picture: Picture, tickets: Collection[Ticket]) -> Picture:
-    """The VM has its event whether or not it knows, which is how a hold outlives a reimage."""
+    """Add the ordered event even if the agent does not report it, so a drain outlives a reimage."""
     order = order_for(tickets, picture)
     if order is None or any(each.event.key == order.event.key for each in picture.events):
         return picture
@@ -36,7 +36,7 @@ def with_order(picture: Picture, tickets: Collection[Ticket]) -> Picture:
 def ticket_call_s(
     tickets: Iterable[Ticket], events: Mapping[str, TrackedEvent], timings: Timings
 ) -> float:
-    """How soon it calls again, where its events alone would leave the roll waiting."""
+    """How soon the VM calls again, where its events alone would leave the roll waiting."""
     for ticket in tickets:
         tracked = events.get(ticket.event.key) if ticket.event else None
         if ticket.state is TurnState.CALLED and tracked is None:
@@ -69,7 +69,8 @@ def is_rolling(draft: Draft, estimates: Estimates) -> bool:
     """The roll call is on all through a roll, so that only its first turn waits for a heartbeat."""
     called = [each for each in draft.tickets.values() if each.state is TurnState.CALLED]
     events = (draft.events.get(each.event.key) for each in called if each.event)
-    # Shut out, or waiting for a window: the queue's own rule starts the roll call in time.
+    # If a turn cannot start yet, as before a window, the queue starts the roll call when it is
+    # needed.
     if any(each and estimates.starts_at(each.key) > draft.now for each in events):
         return False
     is_running = draft.roll is not None and draft.roll.state is RollState.RUNNING

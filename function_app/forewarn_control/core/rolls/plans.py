@@ -24,13 +24,13 @@ from forewarn_protocol.clock import format_duration, iso_time
 from forewarn_protocol.events import EventSource
 from forewarn_protocol.sync import GROUP_TAG
 
-# The least that Azure gives of a Reboot or Redeploy.
+# The shortest notice that Azure gives of a Reboot or Redeploy.
 SHORTEST_NOTICE_S: Final = 600
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    # Of the members that can take part, in order, and then of those that cannot.
+    # The tickets of the VMs that can take part, in order, and of the VMs that cannot.
     tickets: Sequence[Ticket]
     unable: Sequence[Ticket]
     at_once: int
@@ -120,7 +120,7 @@ def _ticket_for(
         since=draft.now,
     )
     old = draft.tickets.get(ticket_key(member.vm_id, EventSource.ROLL))
-    # An earlier roll's failed VM stays out, and is this one's first.
+    # A VM that failed in an earlier roll stays drained, and goes first in this roll.
     if old and old.kept_out:
         event = old.event and replace(old.event, description=request.reason)
         return replace(

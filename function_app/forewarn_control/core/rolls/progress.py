@@ -31,7 +31,8 @@ _CUT_SHORT: Final = Verdict(
     "The agent restarted or lost its state after the task was ordered, so the task may be "
     "half done.",
 )
-# Were it skipped, a patch that gets each VM replaced would go through them all.
+# This is a failure and not a skip. Otherwise a patch that gets each VM replaced would go through
+# the whole group.
 _LOST_ON_TRIAL: Final = Verdict(
     Reason.NOT_RECOVERED, "The VM went first and then left the group, perhaps because of the work."
 )
@@ -98,7 +99,8 @@ def _follow_call(draft: Draft, ticket: Ticket, member: Member) -> None:
         # A retry needs a new event, or it would sit out this one's back-off.
         failed = fail(draft, ticket, verdict, keep_out=False)
         draft.put_ticket(with_event_renewed(failed) if failed.kept_out else failed)
-    # A new event skips the back-off, so one that the service refused would drain over and over.
+    # A new event has no back-off. So an event that `can_spare` refused is not renewed, or its VM
+    # would drain over and over.
     elif (
         tracked and tracked.given_back_for not in ("", Reason.CANNOT_SPARE)
     ) or ticket.is_let_go_by(member.picture):
@@ -130,7 +132,7 @@ def _follow_task(draft: Draft, ticket: Ticket, member: Member, silence: Silence)
 
 
 def _has_put_off_reboot(ticket: Ticket, member: Member) -> bool:
-    """Leave to reboot is for now. A VM that has not used it must be released again."""
+    """A go-ahead to reboot expires. A VM that has not used it in time needs another."""
     state, lapses_at = ticket.work_in(member.picture).state, ticket.since + MAX_YES_AGE_S
     return state == Work.RUNNING or (
         state == Work.AWAITS_REBOOT and member.known_alive_at > lapses_at
@@ -140,7 +142,8 @@ def _has_put_off_reboot(ticket: Ticket, member: Member) -> bool:
 def _follow_return(draft: Draft, ticket: Ticket, member: Member, silence: Silence) -> None:
     is_back = is_serving(member) and not silence.of(member) and not tracked_for(draft, ticket)
     if _is_out_for_another_event(draft, ticket, member):
-        # Azure's doing says nothing about the work, so the clock starts over afterwards.
+        # An outage that Azure caused says nothing about the work, so the clock starts again
+        # afterwards.
         move(draft, ticket, TurnState.RECOVERING)
     elif ticket.state is TurnState.SOAKING:
         _follow_soak(draft, ticket, member, is_back=is_back)
@@ -160,7 +163,7 @@ def _must_soak(draft: Draft, member: Member) -> bool:
 
 
 def _follow_soak(draft: Draft, ticket: Ticket, member: Member, *, is_back: bool) -> None:
-    # No pass need have seen a short relapse, but any change in its reports shows in its row.
+    # A short relapse may fall between passes, but it still moves the VM's `changed_at`.
     steady_s = member.known_alive_at - max(ticket.since, member.changed_at)
     if not is_back:
         verdict = Verdict(Reason.SOAK_FAILED, "The VM did not stay healthy through its soak.")

@@ -50,7 +50,7 @@ def is_runner_lost(draft: Draft, roll: Roll) -> bool:
 
 
 def fail_unreported(draft: Draft, roll: Roll) -> None:
-    """Those whose command was begun by a command line that will not say how it ended."""
+    """Fail the turns whose command was begun by a process that will never report the result."""
     verdict = Verdict(
         Reason.WORK_FAILED, "The `forewarn roll` process went away while the command was running."
     )
@@ -128,7 +128,7 @@ def _conclude(draft: Draft, roll: Roll) -> None:
 
 
 def _fill_the_budget(draft: Draft, failed: Collection[Ticket], waiting: Collection[Ticket]) -> bool:
-    """Whether the VMs that failed, and stay out, leave none of those that wait a way to go."""
+    """Whether the failed VMs that stay drained leave no room for any waiting VM."""
     waiting = [each for each in waiting if not _is_joining(draft, each)]
     if not (waiting and any(each.kept_out for each in failed)):
         return False
@@ -143,11 +143,11 @@ def _fill_the_budget(draft: Draft, failed: Collection[Ticket], waiting: Collecti
 
 
 def _tidy(draft: Draft) -> None:
-    """Every sweep reads these rows, so they go soon after whoever watched has seen the end."""
+    """Delete a finished roll's rows once watchers have seen its end, as every sweep reads them."""
     roll, timings = draft.roll, draft.rules.timings
     ended_at = roll.outcome.at if roll and roll.outcome else draft.now
     is_old = draft.now - ended_at > timings.roll_kept_s
-    # `resume` can still retry the failures of one that ran to its end.
+    # `resume` can still retry the failed VMs of a roll that ran to its end.
     is_resumable = roll and roll.state is RollState.DONE and roll.outcome and roll.outcome.failed
     is_wanted = not is_old and (is_resumable or draft.now - ended_at <= timings.incident_s)
     for ticket in list(draft.tickets.values()):

@@ -50,13 +50,13 @@ class Reporter:
 def remembered(
     work_out: Callable[["Draft", TrackedEvent], T],
 ) -> Callable[["Draft", TrackedEvent], T]:
-    """For what follows from an event's row and the members alone, which a pass asks many times."""
+    """Cache a result that depends only on an event's row and the group's VMs."""
 
     @wraps(work_out)
     def recall(draft: "Draft", tracked: TrackedEvent) -> T:
         key = work_out, id(tracked)
         if (known := draft.worked_out.get(key)) is None:
-            # The row is kept too, so that no other can take its id.
+            # Keep a reference to the row, so that Python cannot reuse its `id`.
             known = draft.worked_out[key] = work_out(draft, tracked), tracked
         result: T = known[0]
         return result
@@ -117,14 +117,14 @@ class Draft:
         return next((each for each in tickets if each and each.is_active), None)
 
     def has_use_for_release(self, tracked: TrackedEvent) -> bool:
-        """Ordered work has none in mid-attempt, or while a failed VM waits for a person."""
+        """Whether a go-ahead is of use now: not during an attempt, or for a failed VM."""
         if not tracked.event.is_ordered:
             return True
         ticket = self.ticket_of(tracked)
         return ticket is not None and ticket.awaits_release(self.members[ticket.vm_id].picture)
 
     def worker_for(self, ticket: Ticket) -> str | None:
-        """The run of an agent or command line that would use a release at once, if there is one."""
+        """The run of an agent or command line that would use a go-ahead at once, if any."""
         picture, roll = self.members[ticket.vm_id].picture, self.roll
         if picture.shutting_down or not ticket.awaits_release(picture):
             return None
@@ -214,7 +214,7 @@ class Draft:
 
     @remembered
     def is_optional(self, tracked: TrackedEvent) -> bool:
-        """Whether it is never forced: a long Freeze, or own maintenance."""
+        """Whether the event never drains without a slot: a long Freeze, or own work."""
         return self.handling(tracked.event) is Handling.DRAIN_IF_ROOM
 
     @remembered
@@ -224,7 +224,7 @@ class Draft:
 
     @remembered
     def is_forced(self, tracked: TrackedEvent) -> bool:
-        """Whether the drain is forced on all its VMs, which stay up until it is approved or due."""
+        """Whether all the event's VMs are past their last moment, and it is not approved or due."""
         event, reporters = tracked.event, self.reporters_of(tracked).values()
         lead_s = min((each.member.picture.agent.drain_lead_s for each in reporters), default=0)
         return (

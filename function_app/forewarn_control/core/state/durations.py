@@ -21,7 +21,7 @@ def _kind(event: Event) -> str:
 
 
 def learn_turn(draft: Draft, tracked: TrackedEvent) -> None:
-    """Its last slot has just come back."""
+    """Record how long the event's turn took. Its last slot has just come back."""
     ticket = draft.ticket_of(tracked)
     if tracked.event.source == EventSource.ROLL and not (ticket and ticket.went_smoothly):
         return
@@ -45,13 +45,13 @@ def is_turn_known(draft: Draft, event: Event) -> bool:
 
 
 def cautious_turn_s(draft: Draft) -> float:
-    """What a turn is reckoned at where being late would break a limit."""
+    """A generous length for a turn, for use where being late would break a limit."""
     longest_s = max(draft.group_row.turns_s.get(EventSource.PLATFORM, ()), default=0)
     return max(TURN_MARGIN * longest_s, draft.rules.timings.least_cautious_turn_s)
 
 
 def turn_ends_at(draft: Draft, tracked: TrackedEvent) -> float:
-    """When the VMs that it has taken out should serve again. The time may be past."""
+    """When the event's VMs should serve again. The time may be in the past."""
     if tracked.event.ends_vm:
         return tracked.started_at or draft.now
     began_at = tracked.admission.at if tracked.admission else tracked.started_at
@@ -59,5 +59,5 @@ def turn_ends_at(draft: Draft, tracked: TrackedEvent) -> float:
 
 
 def lead_needed_s(draft: Draft, drain_s: float) -> float:
-    """With time for the VM to hear that it may start."""
+    """The `drain_lead_s` that such a drain needs, with time for the VM to hear of its slot."""
     return round(DRAIN_MARGIN * drain_s + draft.rules.timings.waiting_call_s)

@@ -14,8 +14,9 @@ from forewarn_contract.protection import Level, Progress, strongest
 WRITE_AGAIN_AFTER_S: Final = 20
 # For this long, a write whose outcome is unknown may still take effect.
 WRITE_IN_DOUBT_S: Final = 3600
-# The first changes the ETag, so ARM can no longer accept the write in doubt. ARM may have accepted
-# it while the first was running, and the second queues behind that.
+# It takes two later writes to be sure that a write whose outcome is unknown cannot still land. The
+# first changes the ETag, so ARM can no longer accept the doubtful write. ARM may have accepted it
+# while the first was running, and the second then queues behind it.
 WRITES_TO_OVERTAKE: Final = 2
 # Longer than a Terminate's notice, and than the sweep takes to lift a set of 1,000.
 STUCK_AFTER_S: Final = 1800
@@ -24,7 +25,7 @@ STUCK_AFTER_S: Final = 1800
 @dataclass(frozen=True, kw_only=True)
 class Lease:
     level: Level
-    # Soon, until it is confirmed, so that a caller who gave up leaves nothing behind.
+    # An unconfirmed lease ends soon, so that a caller who gave up leaves nothing behind.
     until: float
     confirmed: bool = False
     # An operator ended it. It stays until `until`, so that its job cannot renew it.
@@ -118,7 +119,8 @@ class LeasedVm:
     def needs_write(self, now: float) -> bool:
         if any(not w.overtaken and (w.operation or w.is_recent(now)) for w in self.writes):
             return False
-        # A lift in doubt is overtaken by writing, even though ARM still shows protection.
+        # If a write that lifts protection may still land, write again, even though ARM still shows
+        # protection.
         return self.seen is not self.wanted or not self.assures(self.wanted)
 
     def with_lease(self, key: str, lease: Lease) -> Self:
@@ -144,7 +146,8 @@ class LeasedVm:
         """With what ARM shows now. The reading must be later than everything stored here."""
         changed = shown is not self.seen
         ours = [write for write in self.writes if write.level is shown]
-        # Of several writes that could explain a change, the oldest goes, so the doubt lasts.
+        # If several writes could explain a change, only the oldest is taken as landed. The rest
+        # stay in doubt.
         landed = [write for write in ours if write.done] or (ours[:1] if changed else [])
         writes = self._writes_without(landed[-1]) if landed else self.writes
         return replace(

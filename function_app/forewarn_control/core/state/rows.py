@@ -81,9 +81,9 @@ class Member:
     silent: bool = False
     # When each kind of alert was last called for by its journal.
     incidents: Mapping[str, float] = field(default_factory=dict)
-    # The event that the latest of those was about.
+    # The event that the latest incident was about.
     incident_event: Event | None = None
-    # What it was last told, and the longest that it was told to wait.
+    # The policy that the VM was last given, and the longest that it was told to wait between calls.
     policy: AgentPolicy
     call_s: float | None = None
     # When its last call was sent, if that is known, and which roll calls it answered.
@@ -92,7 +92,7 @@ class Member:
     failing_check: str = ""
     # How its drain last failed, with the hook's output, until it drains or recovers.
     failed_drain: str = ""
-    # Since when its reports have shown it unavailable.
+    # Since when its reports have shown it out of service.
     out_since: float | None = None
     # Its last call that showed it drained, until it shows that it has recovered since.
     drained_mark: Mark | None = None
@@ -103,7 +103,7 @@ class Member:
     bound_for: str = ""
     # Its row is being carried to `bound_for`, and takes no more reports here.
     is_in_transit: bool = False
-    # Its set's group is on record, where the set's new VMs look it up.
+    # Its set's group is stored, so that the set's new VMs can look it up.
     has_home: bool = False
 
     @cached_property
@@ -167,11 +167,11 @@ class Admission:
     number: int
     terms: Terms
     at: float
-    # It was admitted as a sick VM's restart, which the limits do not bind.
+    # The event is a sick VM's restart, to which the limits do not apply.
     as_sick: bool = False
-    # Its VMs are not told of it until each has answered `can_spare` with a yes.
+    # The VMs are not told of their slots until each has answered `can_spare` with a yes.
     awaits_yes: bool = False
-    # The reason of the preference that gave way for it.
+    # The reason code of the hold, blackout, window or pace that gave way for the event.
     gave_way: str = ""
     # Since when passes have found every VM drained.
     drained_at: float | None = None
@@ -181,7 +181,7 @@ class Admission:
 
 @dataclass(frozen=True, kw_only=True)
 class DatedApproval(Approval):
-    """A release. One for an event of Azure's is never taken back."""
+    """A go-ahead. For an event of Azure's, it is never taken back."""
 
     at: float
 
@@ -196,7 +196,7 @@ class No:
     # The hook's last line.
     why: str
     since: float
-    # Since when no other event has had a slot, so that waiting will not mend it.
+    # Since when no other event has had a slot, so that no other VM's turn explains the no.
     alone_since: float | None = None
 
     @property
@@ -214,7 +214,8 @@ class TrackedEvent:
     started_at: float | None = None
     # The VMs that have reported it and are not yet done with it, by `vm_id`.
     parties: tuple[str, ...] = ()
-    # The VMs that have a slot for it. They outlast the admission, until they have recovered.
+    # The VMs that have a slot for the event. Each keeps it until it has recovered, even if the
+    # admission is withdrawn.
     holders: tuple[str, ...] = ()
     admission: Admission | None = None
     approval: Annotated[DatedApproval | None, Field(alias="grant")] = None
@@ -249,12 +250,13 @@ class TrackedEvent:
 
 @dataclass(frozen=True, kw_only=True)
 class RelayOrder:
-    """An operator's forced approval, waiting for a neighbour of the hung VM to send it."""
+    """An operator's forced approval, waiting for another VM of the hung VM's set to send it."""
 
     vm_id: str
     vm_name: str
     scope: str
-    # The forced events that are known to name it, by key. Its latest may be known to nobody.
+    # The forced events that are known to name the VM, by key. Nobody may have reported its latest
+    # event.
     events: Mapping[str, Terms] = field(default_factory=dict)
     at: float
     until: float
@@ -267,7 +269,7 @@ class Told:
     at: float
     count: int
     vms: tuple[str, ...]
-    # The most that they have been told of.
+    # The largest count that people have been told of.
     peak: int
 
 
@@ -301,15 +303,16 @@ class LastCount:
     """What history last heard of the group's availability."""
 
     found: Availability
-    # When it began to hold, and when a pass saw that.
+    # When this count became true, and when a pass saw that.
     at: float
     taken_at: float
-    # It is new, and has yet to grow to its min_available.
+    # The group is new, and has yet to grow to its min_available.
     is_forming: bool = False
     lost_touch: LostTouch | None = None
-    # A call that was due before this has been missed for sure: we were there to take its retry.
+    # A call that was due before this time was surely missed, since the control plane was up for its
+    # retry.
     missed_before: float = 0
-    # The first sign, since a later call fell due, that we could have taken that call.
+    # When the control plane was first known to be up after a later call fell due.
     overdue_seen_at: float | None = None
     is_all_overdue: bool = False
 
@@ -348,11 +351,11 @@ class GroupRow:
     size: int = 0
     pass_started_at: float = 0
     next_pass_at: float = 0
-    # A pass that has a change to make is under way, and others like it wait for its end.
+    # Until this time, one caller of `run_pass` has the group, and its other callers wait.
     reserved_until: float = 0
     # How long the latest events kept their slots, by their source.
     turns_s: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
-    # An average that older rows hold, which serves until there are some.
+    # An average that older versions stored. It is used until `turns_s` has values.
     turn_s: float | None = None
     # The first few names, for `FOREWARN_UNAVAILABLE`.
     unavailable: tuple[str, ...] = ()
@@ -402,7 +405,8 @@ class Hold:
     actor: str
     at: Moment
     until: Moment
-    # It never gives way. Those that 0.1.0 stored were placed on that promise.
+    # A strict hold never gives way. Holds that 0.1.0 stored have no such field, and were all
+    # strict.
     strict: bool = True
     # A team's operator placed it. `match` is then one group's name, even if it looks like a glob.
     by_team: bool = False

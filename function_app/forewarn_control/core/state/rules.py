@@ -19,7 +19,8 @@ class Rules:
     holds: tuple[Hold, ...] = ()
     # Since when the sweep has run without a break.
     up_since: float = 0
-    # When the last outage ended that the host itself told of. No heartbeat proves otherwise.
+    # When the last outage that the host itself reported ended. Heartbeats cannot disprove such an
+    # outage.
     restarted_at: float = 0
     # No outage excuses a VM that has been quiet since before this.
     excused_since: float = 0

@@ -60,7 +60,7 @@ def standing_admission(draft: Draft, tracked: TrackedEvent) -> Admission | None:
 
 @remembered
 def last_chance(draft: Draft, tracked: TrackedEvent) -> float:
-    """The time after which waiting has failed: the event is then forced or ridden out."""
+    """When waiting ends: the event's VMs then drain anyway, or the Freeze is ridden out."""
     last_moment = draft.last_moment(tracked)
     return last_moment - draft.lead_s(tracked) if draft.is_optional(tracked) else last_moment
 

@@ -25,7 +25,7 @@ class Outcome:
 
 @dataclass(frozen=True, kw_only=True)
 class Roll:
-    """A group's latest."""
+    """A group's latest roll."""
 
     # The same in every group of a glob.
     id: str
@@ -48,7 +48,7 @@ class Roll:
     proven: bool = False
     runner: str = ""
     runner_heard_at: float = 0
-    # It was paused because the runner fell silent, and goes on if that one is heard again.
+    # The roll was paused because its runner fell silent. It goes on if that runner calls again.
     unattended: bool = False
     outcome: Outcome | None = None
 
@@ -72,7 +72,8 @@ class Ticket:
     state: TurnState = TurnState.PENDING
     since: float
     note: str = ""
-    # An event that has ended never comes back, so each new call has a new one.
+    # How often the VM has been called for its turn. Each call has a new event, since an event that
+    # has ended never comes back.
     calls: int = 0
     event: Event | None = None
     attempt: int = 0
@@ -87,7 +88,7 @@ class Ticket:
     has_failed: bool = False
     # It failed, and then left the group or was returned to service, so it gets no retry.
     is_given_up: bool = False
-    # Nobody saw its command end, so what that asked Azure for may still be going on.
+    # Nobody saw the command end, so whatever it asked Azure to do may still be going on.
     is_abandoned: bool = False
     skipped_as: VmOutcome = VmOutcome.SKIPPED
     # The VM's boot as last seen during the attempt, which shows whether it has rebooted.
@@ -128,7 +129,7 @@ class Ticket:
 
     @property
     def went_smoothly(self) -> bool:
-        """Only then does its length say how long the next will be."""
+        """Whether this is a first attempt that has not failed. Only such turns feed estimates."""
         return self.attempt == 1 and self.state in UNDER_WAY
 
     def is_job_of(self, runner: str) -> bool:
@@ -147,7 +148,7 @@ class Ticket:
         return self.state is TurnState.CALLED or (is_on_task and is_waiting)
 
     def awaits_reboot(self, picture: Picture) -> bool:
-        """Its task has ended, and the reboot that it needs has not been released."""
+        """Whether the task has ended, and the reboot that it needs has no go-ahead yet."""
         return self.state is TurnState.WORKING and self.work_in(picture).state == Work.AWAITS_REBOOT
 
     def has_used_release(self, picture: Picture) -> bool:
@@ -157,7 +158,7 @@ class Ticket:
         return self.is_active and self.state is not TurnState.REBOOTING
 
     def is_let_go_by(self, picture: Picture) -> bool:
-        """Whichever attempt succeeded, the agent never takes that event up again."""
+        """Whether any attempt has succeeded. The agent then never takes this event up again."""
         work = picture.work or _NO_WORK
         return self.event is not None and (work.event_id, work.state) == (self.event.key, Work.DONE)
 

@@ -12,7 +12,7 @@ class Timings:
     distant_event_s: float = 3600
     # The head of the queue, and an event that waits for the roll call.
     awaiting_heartbeats_call_s: float = 2
-    # A call that is this much overdue makes its VM unavailable.
+    # A VM counts as out once its call is this much overdue.
     late_call_s: float = 5
 
     # Passes take a quarter of the 2,000 rows a second that Azure allows a partition.
@@ -49,5 +49,6 @@ class Timings:
     # How long an event is taken to keep its slots, until the group has shown otherwise.
     first_turn_s: float = 600
     least_cautious_turn_s: float = 900
-    # How near a broken limit must be to alert, while the group's turns are only assumed.
+    # While the length of the group's turns is only assumed, alert this long before a limit will
+    # break.
     doubtful_warning_s: float = 300

@@ -24,7 +24,7 @@ class Claim:
         vm = _parse(facts.resource_id, subscription_id)
         if not vm.is_vm or (vm.instance and not _INSTANCE_ID.fullmatch(vm.instance)):
             raise _mismatch("resource id")
-        # Events name VMs, so a false name would speak for a neighbour.
+        # Events name VMs, so a false name would let the caller speak for another VM of the set.
         if facts.name.lower() != name_of(vm):
             raise _mismatch("name")
         if facts.resource_group.lower() != vm.resource_group.lower():

@@ -35,8 +35,8 @@ from forewarn_control.storage.rows.bindings import PARTITION, Binding, row_key
 from forewarn_protocol.sync import GROUP_TAG, VmFacts
 
 REFRESH_S: Final = 15 * 60
-# A VM outside a scale set costs a read of its own. An instance makes so many of those, and past
-# them waits this long, unless the VM reports a new tag.
+# A VM outside a scale set costs an ARM read of its own. An instance makes this many such reads in
+# each REFRESH_S. Past that, it refreshes a VM only after SINGLE_REFRESH_S, or for a new tag.
 SINGLE_REFRESHES: Final = 100
 SINGLE_REFRESH_S: Final = 3 * 3600
 MAX_AGE_S: Final = 6 * 3600

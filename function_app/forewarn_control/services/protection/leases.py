@@ -82,7 +82,7 @@ class Leases:
             ]
 
         leased = self._edit(vm, ask)
-        # A renewal calls ARM for nothing: a thousand busy VMs would use up its limits.
+        # A renewal makes no call to ARM, since a thousand busy VMs would use up ARM's limits.
         if not leased.leases[key].confirmed and _looked(reconciler, vm):
             leased = self._edit(vm, confirm)
         lease = leased.live_leases.get(key)

@@ -21,7 +21,8 @@ from forewarn_control.services.protection.ledger import Note
 from forewarn_control.storage.model import Conflict
 from forewarn_protocol.steps import Step
 
-# The second is for when the first loses its If-Match, or overtakes a lift in doubt.
+# A second write is needed if the first fails its If-Match, or must overtake an earlier write whose
+# outcome is unknown.
 WRITES_PER_CALL: Final = 2
 
 

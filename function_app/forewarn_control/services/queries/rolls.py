@@ -143,7 +143,7 @@ def drain_view(plane: ControlPlane, group: str, vm_id: str) -> DrainView:
     ticket = TICKET.get(store, partition, ticket_key(member.vm_id, EventSource.DRAIN))
     reported = (EVENT.get(store, partition, each.event.key) for each in member.picture.events)
     events = {each.value.key: each.value for each in reported if each}
-    # Until it has dropped an order that was taken back, it may yet act on it.
+    # The VM may still act on a withdrawn order, until it reports that it has dropped that order.
     is_clear = not any(each.event.is_ordered and each.holders for each in events.values())
     return DrainView(
         group=member.group,
