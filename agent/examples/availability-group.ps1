@@ -8,7 +8,7 @@ function Invoke-Query([string]$Server, [string]$Query) {
     Invoke-Sqlcmd -ServerInstance $Server -Query $Query -QueryTimeout 240 -AbortOnError -DisableVariables
 }
 
-# While SQL Server is starting, or without the permissions, there are no rows. That is no success.
+# While SQL Server is starting, or without the permissions, there are no rows. That must fail the hook.
 $replicas = @(Invoke-Query $env:COMPUTERNAME @'
 SELECT own.role_desc AS Role, own.synchronization_health_desc AS Health
 FROM sys.availability_groups g

@@ -9,7 +9,8 @@ set -- --bootstrap-server "$@"
 node=$(sed -n 's/^ *node\.id *[=:] *\([0-9]*\).*/\1/p' "$properties")
 [ -n "$node" ] || { echo "$properties has no node.id."; exit 1; }
 
-# Of kafka-topics.sh's lines, the partitions that have this node among "Isr:", or only "Replicas:".
+# Reads kafka-topics.sh's output. `in_sync` prints the partitions that list this node in "Isr:".
+# `behind` prints the partitions that list it in "Replicas:" but not in "Isr:".
 partitions() {
     awk -v node="$node" -v wanted="$1" '{
         split("", field)
@@ -47,6 +48,6 @@ printf '%s\n' "$quorum" | awk -v node="$node" '
         if (!(node in seen) || voters == 1) exit 0
         for (id in seen) if (id != node && newest - seen[id] <= 10000) left++
         if (2 * left > voters) exit 0
-        printf "Only %d of %d controllers would be left in step.\n", left, voters
+        printf "Only %d of %d controllers would be left running and caught up.\n", left, voters
         exit 1
     }'

@@ -3,7 +3,7 @@
 set -u
 
 if ! pgrep --full --uid rabbitmq 'beam.* -s rabbit boot' >/dev/null; then
-    echo "RabbitMQ is not running here, so it loses nothing."
+    echo "RabbitMQ is not running here, so the cluster loses nothing if this VM goes down."
     exit 0
 fi
 said=$(rabbitmq-queues check_if_node_is_quorum_critical --quiet --timeout 20 2>&1) && exit 0

@@ -6,7 +6,8 @@ set -eu
 umask 077
 folder=$2
 archive=$3
-# Goes with the old disk. Emptiness would not tell: a boot may put files on the new one.
+# This file is lost with the old disk, which shows that the disk is new. An empty folder would not
+# show that, since a boot may put files on the new disk.
 mark=.forewarn-saved
 
 disk_is_new() {

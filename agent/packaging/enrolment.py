@@ -36,11 +36,11 @@ else:
     LAUNCHER = Path("/usr/bin/forewarn-agent")
     CONFIG = Path("/etc/forewarn")
 UNIT_FILE = Path("/usr/lib/systemd/system", UNIT)
-# Release 0.2.0 put the first there. The agent writes the second.
+# Version 0.2.0 installed the first file. The agent writes the second.
 LOGIND_FILES = [
     Path(each, "systemd/logind.conf.d/zz-forewarn-agent.conf") for each in ("/usr/lib", "/run")
 ]
-# The config files that are ours. It is there for as long as the agent is.
+# Lists the config files that `enroll` installed. It exists for as long as the agent is installed.
 RECORD = PROGRAM.with_name(f"{PROGRAM.name}.enrolled.json")
 # The digest of the package, written once all of it is installed.
 INSTALLED_FROM = PROGRAM / "package.sha256"
@@ -104,7 +104,7 @@ def saved_form(file: Path) -> tuple[str, int] | None:
 
 
 def undo_trial(unpacked: Path) -> None:
-    """Of this run, or of one that a reboot cut short."""
+    """Undo the trial of this run, or of an earlier run that a reboot cut short."""
     if not UNDO.exists():
         return
     before = read(UNDO)

@@ -45,8 +45,8 @@ _OWN_SOURCES: Final = (EventSource.LOCAL, *ORDERED_SOURCES)
 
 class Handling(Enum):
     DRAIN_NOW = "drain_now"  # with no slot, no wait and no approval
-    DRAIN = "drain"  # when admitted, and at the last moment regardless
-    DRAIN_IF_ROOM = "drain_if_room"  # only when admitted
+    DRAIN = "drain"  # when it gets a slot, and at the last moment regardless
+    DRAIN_IF_ROOM = "drain_if_room"  # only when it gets a slot
     RIDE_OUT = "ride_out"
     UNKNOWN = "unknown"  # recorded, but neither drained for nor approved
 
@@ -83,7 +83,7 @@ GOVERNED_TYPES: Final = tuple(kind for kind in APPROVABLE_TYPES if kind not in _
 
 @dataclass(frozen=True, kw_only=True)
 class Terms(Message):
-    """What an admission or approval was decided on. It is void for an event that differs."""
+    """What a slot or approval was decided on. The decision is void if the event then differs."""
 
     type: str = field(metadata=NAME)
     # In lower case, sorted.

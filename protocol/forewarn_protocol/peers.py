@@ -6,7 +6,7 @@ from typing import Final
 from forewarn_protocol.limits import COUNT, NAME, TIME, Message
 
 CAN_SPARE: Final = "can_spare"
-# A release needs a yes that is no older than this.
+# A go-ahead needs a yes that is no older than this.
 MAX_YES_AGE_S: Final = 15
 
 
@@ -26,7 +26,7 @@ class Peer(Message):
     addresses: tuple[str, ...] = ()
     drivers: tuple[str, ...] = ()
     has_event: bool = False
-    # None with an event: own maintenance, which has no deadline.
+    # None while `has_event` is set means own work, which has no deadline.
     next_event_at: float | None = None
 
 
@@ -35,7 +35,7 @@ class Question(Message):
     """Is the service safe if this VM, once drained, goes down?
 
     While a decision holds the question, the agent keeps a fresh reply in its picture. It runs the
-    hook at once whenever the question differs, and before a release only once it has drained.
+    hook at once whenever the question differs, and before a go-ahead only once it has drained.
     """
 
     # It changes with `when`, and whenever `going` gains a VM. An earlier reply then lapses.

@@ -68,9 +68,9 @@ class Step:
 
 
 class AgentReason:
-    # On `drain_started`: the last moment came with no admission.
+    # On `drain_started`: the last moment came with no slot.
     FORCED: Final = "forced"
-    # On `started`, or on `gone` if a boot shows that the event struck unseen. Neither is given
-    # for an event that was ridden out.
+    # On `started`, or on `gone` if a boot shows that Azure started the event unseen. Neither is
+    # given for an event that was ridden out.
     HIT_DRAINED: Final = "hit_drained"
     HIT_UNDRAINED: Final = "hit_undrained"

@@ -30,7 +30,7 @@ SYNC_PATH: Final = "/api/v1/sync"
 GROUP_TAG: Final = "forewarn-group"
 # `AgentFacts.protocol`. From 2 an agent waits for a go-ahead, and shows that it has recovered.
 PROTOCOL: Final = 2
-# The one `Decision.reason` that an agent acts on: it refuses its own maintenance at once.
+# The one `Decision.reason` that an agent acts on: `maintenance begin` is then refused at once.
 ONLY_MEMBER: Final = "only_member"
 MAX_ADDRESSES: Final = 8
 MAX_DRIVERS: Final = 8
@@ -46,7 +46,7 @@ class Phase:
     RECOVERING: Final = "recovering"  # until `recover` has succeeded and `health` has passed
     REJOINING: Final = "rejoining"  # taking traffic, until `ready` has passed
     # Its `drain` hook ran, no boot followed, and it has no hook that would start or check the
-    # service again. It lasts until a boot or a person's word.
+    # service again. It lasts until a boot or `maintenance end`.
     STRANDED: Final = "stranded"
 
 
@@ -131,7 +131,7 @@ class AgentFacts(Message):
 
 @dataclass(frozen=True, kw_only=True)
 class EventReport(Message):
-    """An event that names this VM and was in its latest good poll, or its own maintenance."""
+    """An event that names this VM and was in its latest good poll, or the VM's own work."""
 
     event: Event
     drain: str = field(default=Drain.NONE, metadata=NAME)
@@ -140,7 +140,7 @@ class EventReport(Message):
     admission: int | None = field(default=None, metadata=COUNT)
     # Drains that failed since `admission` last changed.
     failures: int = field(default=0, metadata=COUNT)
-    # The last moment came with no admission, so the drain began without one.
+    # The last moment came with no slot, so the VM drained anyway.
     forced: bool = False
     # `health`, `ready` or `recover` was failing when the event was first seen, and not because
     # of a drain. A hook that has not answered yet is not failing.
@@ -149,9 +149,9 @@ class EventReport(Message):
     self_approved: bool = False
     # The Reboot or Redeploy has started, and has been seen to boot the VM.
     booted: bool = False
-    # Own maintenance that may leave no member serving.
+    # Own work that may leave no VM of the group serving.
     alone: bool = False
-    # Own maintenance that a person has told to go ahead whatever `can_spare` says.
+    # Own work that a person has told to go ahead whatever `can_spare` says.
     despite_no: bool = False
     reply: Reply | None = None
 
@@ -168,8 +168,8 @@ class Picture(Message):
     ready: bool = True
     # Its `leader` hook last passed.
     leader: bool = False
-    # Above the mark of every call that was made before the VM last finished recovering. One that
-    # is not above a call which showed the VM drained means that the agent has lost its state.
+    # Higher than the mark of every call made before the VM last finished recovering. If a serving
+    # VM's value is not above a call that showed the VM drained, the agent has lost its state.
     recovered: Mark = field(default_factory=Mark)
     # How far the VM's clock is ahead of the control plane's, in whole minutes.
     clock_skew_s: int = field(default=0, metadata={"ge": -MAX_TIME, "le": MAX_TIME})
@@ -201,7 +201,7 @@ class JournalEntry(Message):
     event_type: str = field(default="", metadata=OPTIONAL_NAME)
     not_before: float | None = field(default=None, metadata=TIME)
     policy_version: int = field(default=0, metadata=COUNT)
-    # On `approval_sent` for a neighbour: the `Relay.vm_id` that it carried out.
+    # On `approval_sent` for another VM: the `Relay.vm_id` that it carried out.
     relayed_for: str = field(default="", metadata=OPTIONAL_NAME)
     # For a step of a roll's turn: the reason that the roll was given.
     change: str = ""
@@ -224,17 +224,18 @@ class SyncRequest(Message):
     neighbours_events: tuple[str, ...] = field(
         default=(), metadata={"max_length": MAX_EVENTS_PER_PICTURE}
     )
-    # By the control plane's clock, if the agent knows it. A delayed call shows no more than this.
+    # By the control plane's clock, if the agent knows it. A delayed call proves only that the VM
+    # was alive at this time.
     sent_at: float | None = field(default=None, metadata=TIME)
     # How the check that keeps the VM out last failed. Output varies, so it is not in the picture.
     failing_check: str = ""
-    # The boot in which a one-way `drain` has stopped the service, until a person's word.
+    # The boot in which a one-way `drain` has stopped the service, until `maintenance end`.
     stopped_in: str = field(default="", metadata=OPTIONAL_NAME)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Approval(Message):
-    """Leave to approve. The agent sends it only while its latest poll matches `terms`."""
+    """The go-ahead to approve. The agent sends it only while its latest poll matches `terms`."""
 
     terms: Terms
     # By an operator's `--force`: send it drained or not.
@@ -247,12 +248,12 @@ class Decision(Message):
     event_id: str
     reason: str
     message: str
-    # Set: the VM holds a slot, and drains. None: it holds none, and recovers if it had drained
-    # only because of an earlier admission.
+    # Set: the VM has a slot, and drains. None: the VM has no slot, and recovers if it had drained
+    # only because of an earlier slot.
     admission: int | None = None
     # What `admission` was decided on. An agent starts no drain on terms that its poll contradicts.
     terms: Terms | None = None
-    # For own maintenance, this is the go-ahead.
+    # The go-ahead: to approve Azure's event, or to begin own work.
     approval: Approval | None = None
     # Only for a VM with a `can_spare` hook. It comes before `admission`, and again with it.
     question: Question | None = None
@@ -260,7 +261,7 @@ class Decision(Message):
 
 @dataclass(frozen=True, kw_only=True)
 class Relay(Message):
-    """An operator's forced approval for a hung neighbour.
+    """An operator's forced approval for a hung VM of the same set.
 
     The agent checks it once, against its latest poll. With an `event_id` it approves that event.
     Without, it approves a Scheduled event of a known type, Preempt aside, that names that VM alone.
@@ -292,7 +293,7 @@ class SyncAnswer(Message):
     # A first report of an event may wait a random time up to this, so that a large group does not
     # call all at once. Never for a Preempt, or an event past its last moment.
     spread_s: float
-    # A neighbour's new event would only join a long queue, so it needs no call before the next.
+    # Another VM's new event would only join a long queue, so it needs no call before the next.
     has_long_queue: bool = False
     policy: AgentPolicy
     # An event with no decision here keeps the one that it had.
@@ -306,7 +307,8 @@ class SyncAnswer(Message):
     relays: tuple[Relay, ...] = ()
     # The VM was drained, and its agent shows no recovery since. It counts as out until one does.
     recover: bool = False
-    # With `recover`: as the state that was lost last said. In that same boot, the VM is stranded.
+    # With `recover`: the last `stopped_in` that the agent sent before it lost its state. If the VM
+    # is still in that boot, it is stranded.
     stopped_in: str = ""
     # None ends the event of an earlier order, once its task has ended.
     turn: WorkOrder | None = None

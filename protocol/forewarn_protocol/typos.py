@@ -10,4 +10,4 @@ def pasted_character_hint(error: Exception) -> str:
     if character.isascii():
         return ""
     name = unicodedata.name(character, f"U+{ord(character):04X}").lower()
-    return f"; the character there is a {name}, so type it again"
+    return f"; the character there is a {name}, so retype it as plain ASCII"

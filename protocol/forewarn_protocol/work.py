@@ -1,4 +1,4 @@
-"""Own maintenance that the control plane orders: a VM's turn in a roll, or `forewarn drain`."""
+"""Own work that the control plane orders: a VM's turn in a roll, or `forewarn drain`."""
 
 import re
 from dataclasses import dataclass, field
@@ -39,8 +39,8 @@ class WorkOrder(Message):
     # The one `WorkReport.run` that may start this attempt. An agent that has restarted, or was
     # restored from a snapshot, cannot know that the task has not run already.
     run: str = ""
-    # A task may run for an hour, so its reboot is released apart. A 0.2.0 control plane gives no
-    # such release, and leaves this out.
+    # A task may run for an hour, so its reboot needs a go-ahead of its own. A 0.2.0 control plane
+    # gives no such go-ahead, and leaves this out.
     may_reboot: bool = True
 
 

@@ -194,7 +194,7 @@ def test_an_offline_check_needs_no_control_url_and_touches_nothing(rig, call):
         (lambda hook: hook.write_bytes(b"#!/bin/sh\r\n"), "LF endings"),
         (lambda hook: hook.write_bytes(b"\xef\xbb\xbf#!/bin/sh\n"), "UTF-8 without"),
         (lambda hook: hook.write_text("#!/no/such/shell -e\n"), "Install that"),
-        (lambda hook: hook.write_text("echo hello\n"), "Add one"),
+        (lambda hook: hook.write_text("echo hello\n"), "Start it with a line such as #!/bin/sh"),
     ],
 )
 def test_an_offline_check_finds_a_hook_that_would_not_start(rig, call, spoil, remedy):
@@ -219,7 +219,7 @@ def test_check_fails_a_lead_that_leaves_no_time_for_turns(rig, call, lead_s, fai
 def test_check_says_when_nothing_would_undo_the_drain(rig, call, other):
     rig.configure(hooks={"drain": ["true"], other: ["true"]})
     code, output = call(rig, "check", "--offline")
-    assert (code, "not run for a Freeze" in output) == (0, other == "notify")
+    assert (code, "not run the drain hook for a Freeze" in output) == (0, other == "notify")
 
 
 def test_a_stranded_vm_names_the_command_that_returns_it_to_service(rig, call):

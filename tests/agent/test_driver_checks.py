@@ -35,7 +35,7 @@ def health(hooks_of, tmp_path):
 def test_a_driver_that_breaks_only_fails_its_check(health, monkeypatch):
     assert health().ok
     monkeypatch.setattr(Web, "health", lambda _: 1 / 0)
-    assert "The driver broke: ZeroDivisionError" in health().output
+    assert "The driver had an internal error: ZeroDivisionError" in health().output
 
 
 def test_a_hung_check_times_out_and_later_ones_run_as_programs_until_it_ends(health, monkeypatch):

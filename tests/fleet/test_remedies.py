@@ -151,7 +151,7 @@ def test_check_names_a_feed_that_cannot_be_read(site):
     said = complaints(site, step)
     assert "FAIL feed Scheduled Events cannot be read: IMDS did not answer" in said
     assert "firewall" in said
-    assert "Its polls have failed since" in said
+    assert "The agent's polls have failed since" in said
     vm.endpoint.heal()
     assert is_mended(site, "feed_failing")
     assert "IMDS" not in complaints(site, step)

@@ -113,17 +113,17 @@ def test_check_says_what_would_escape(server, deb):
     server.install_and_join(deb)
     wait_until_held(server)
     assert outlook(server).startswith("A shutdown waits up to 120 s for a drain.")
-    assert ("cannot start or reload" in outlook(server)) == server.is_old
+    assert ("must not rely on starting or reloading" in outlook(server)) == server.is_old
     assert "not enabled" not in outlook(server)
 
     server.run("systemctl disable nginx")
-    assert ("stop before the drain ends: nginx.service" in outlook(server)) == server.is_old
+    assert ("stop them before the drain ends: nginx.service" in outlook(server)) == server.is_old
     server.guest.write(f"/etc/systemd/system/{JOB}.d/app.conf", "[Unit]\nAfter=nginx.service\n")
     server.run("systemctl daemon-reload")
     assert "nginx" not in outlook(server)
 
     server.run(f"systemctl stop {JOB}")
-    assert ("`reboot` and `poweroff` do not ask" in outlook(server)) == server.is_old
+    assert ("`reboot` and `poweroff` bypass logind" in outlook(server)) == server.is_old
     # The remedy that it gave works.
     server.run(f"systemctl start {JOB}")
     server.guest.reboot()

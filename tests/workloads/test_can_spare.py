@@ -174,7 +174,7 @@ def patroni(own, gone="", config=None, expected=0, drained=False, **members):
         (patroni("a", "?", a="", b=""), "vm9 is going too"),
         (patroni("a", "?", a="", b="", c=""), YES),
         (patroni("b", a="", b=""), YES),
-        (patroni("b", "a", a="", b=""), "could take the lead from a"),
+        (patroni("b", "a", a="", b=""), "could take over as leader from a"),
         (patroni("b", "?", a="", b=""), "vm9 is going too"),
         (patroni("b", "a", a="", b="", c=""), YES),
         (patroni("b", "a", a="", b="nofailover"), YES),

@@ -103,7 +103,7 @@ def test_web_waits_for_a_connection_and_goes_on_at_its_limit():
 
         with socket.create_connection(address) as client:
             served = server.accept()[0]
-            assert drain(0) == "Went on after 0 s. Connections still open: 1."
+            assert drain(0) == "Stopped waiting after 0 s. Connections still open: 1."
             client.close()
             threading.Timer(0.3, served.close).start()
             assert drain(120) == "No connection is left open."
@@ -132,7 +132,7 @@ def test_a_failed_connection_names_its_remedy(tmp_path):
 
     with LoopbackServer(lambda request: Response(200), tls=Authority(tmp_path)) as secure:
         assert "Set ca_file" in advice(secure.url)
-        assert "If it uses TLS" in advice(secure.url.replace("https", "http"))
+        assert "If the server uses TLS" in advice(secure.url.replace("https", "http"))
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         assert "Start the server" in advice(f"http://127.0.0.1:{unheard.getsockname()[1]}")

@@ -170,7 +170,7 @@ def test_etcd_does_not_take_its_own_answer_for_a_peer_that_advertises_localhost(
 
     with ExitStack() as stack:
         urls = {name: stack.enter_context(member(name)).url for name in applied}
-        assert driver(Etcd, url=urls["a"]).drain() == "Moved the lead to c."
+        assert driver(Etcd, url=urls["a"]).drain() == "Moved leadership to c."
     assert leader == ["a", "c"]
 
 

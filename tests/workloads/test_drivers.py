@@ -47,7 +47,7 @@ def test_opensearch():
         passes(cluster.hook(first, "check"))
         for host in (first, first, second):
             passes(cluster.hook(host, "drain"))
-        assert "stays held for host1" in passes(cluster.hook(first, "recover"))
+        assert "stays paused for host1" in passes(cluster.hook(first, "recover"))
         assert settings()[key] == "primaries"
         passes(cluster.hook(second, "recover"))
         assert settings() == {}
@@ -111,7 +111,7 @@ def test_etcd():
 def test_etcd_braces_and_says_so():
     with trials.site(Etcd) as site:
         survives(site, trials.pause, hits=1, allowing=["failed"])
-        assert "Moved the lead to host" in "".join(site.history())
+        assert "Moved leadership to host" in "".join(site.history())
 
 
 def test_patroni():
@@ -121,7 +121,7 @@ def test_patroni():
         leader, one, other = roles(cluster)
         passes(cluster.hook(one, "check"))
         assert "401" in fails(cluster.hook(one, "check", {"user": "nobody"}))
-        assert "Stays the leader" in passes(cluster.hook(leader, "brace", duration=9))
+        assert "stays the leader" in passes(cluster.hook(leader, "brace", duration=9))
         assert "No replica" in fails(cluster.hook(leader, "drain", peers=[peer(one), peer(other)]))
         passes(cluster.hook(leader, "brace", duration=60, peers=[peer(one, 3600)]))
         assert ask(other, patroni.PORT, "GET /primary")
@@ -158,7 +158,7 @@ def test_systemd():
         host.run("systemctl", "stop", "worker")
         both = {"units": ["worker", "stubborn"]}
         said = passes(cluster.hook(host, "drain", both, event_type="Preempt", seconds_left=8))
-        assert "Not cleanly: stubborn.service" in said
+        assert "did not stop cleanly: stubborn.service" in said
         assert "Started stubborn.service." in passes(cluster.hook(host, "recover", both))
         assert "worker.service is inactive" in fails(cluster.hook(host, "health", both))
         assert "no unit typo.service" in fails(cluster.hook(host, "drain", {"units": ["typo"]}))
@@ -173,7 +173,7 @@ def test_slurm():
         control("scontrol", "update", "NodeName=node1", "State=DRAIN", "Reason=bad disk")
         control("scontrol", "update", "PartitionName=all", "State=UP")
         passes(cluster.hook(other, "drain"))
-        assert "its own reason: bad disk" in passes(cluster.hook(other, "recover"))
+        assert "Forewarn did not set: bad disk" in passes(cluster.hook(other, "recover"))
 
         job = cluster.submit("long", length_s=600)
         wait_until(lambda: cluster.ledger.count("began")["long"], "the job runs")
@@ -204,7 +204,7 @@ def test_pacemaker():
         assert f"Corosync needs 2 votes, and would have 1 without this VM: {one.name}" in said
         assert "Nothing that could move" in passes(cluster.hook(one, "brace", duration=9))
         assert "Corosync waits" in passes(cluster.hook(active, "brace", duration=1))
-        assert "hit first" in fails(
+        assert "due no later than this Freeze" in fails(
             cluster.hook(active, "brace", peers=[peer(one), peer(other, 5)])
         )
         for host in (one, other):

@@ -44,7 +44,7 @@ class ControlLink:
         except ValueError as error:
             raise CallFailed(f"the control plane's answer is unreadable: {error}") from None
         if answer.mark != request.mark:
-            raise CallFailed("the control plane answered another request")
+            raise CallFailed("the control plane's answer was for a different request")
         return answer
 
     def health(self) -> None:

@@ -39,7 +39,8 @@ class _WithDrivers(Hooks):
             if is_driver(commands.get(hook, ""))
         }
         self._threads: dict[str, threading.Thread] = {}
-        # The user's own `can_spare` adds to the drivers', so that it cannot switch off a guard.
+        # The user's own `can_spare` adds to the drivers', so that it cannot switch off their safety
+        # checks.
         settings = config.settings
         self._asks_both = settings.drivers_are_asked and settings.facts.has_own_can_spare
         self._beside = Hooks({Hook.CAN_SPARE: command_for(config.workloads, Hook.CAN_SPARE)})
@@ -76,5 +77,7 @@ class _WithDrivers(Hooks):
             return HookFinished(order.run_id, ok=False, output=str(failure))
         except Exception as error:
             # A fault in a driver fails its check. It must not stop the agent.
-            return HookFinished(order.run_id, ok=False, output=f"The driver broke: {error!r}")
+            return HookFinished(
+                order.run_id, ok=False, output=f"The driver had an internal error: {error!r}"
+            )
         return HookFinished(order.run_id, ok=True, note=note)

@@ -36,7 +36,7 @@ def program_of(command: Command) -> Path | None:
 def trust_problem(command: Command, program: Path) -> str:
     """Whether another user could choose what the hook does, through its program or its script."""
     if is_driver(command):
-        # Whoever could change a driver could as well change the agent.
+        # Whoever could change a driver could also change the agent.
         return ""
     files = [program]
     if isinstance(command, list) and _INTERPRETER.fullmatch(program.name):
@@ -56,7 +56,7 @@ def _is_file_named_in_full(path: Path) -> bool:
 
 
 def hook_environment() -> dict[str, str]:
-    """The agent's own, and what a login would have given a service's user."""
+    """The agent's own environment, plus the variables that a login would set, such as HOME."""
     own = {k: v for k, v in os.environ.items() if not k.startswith(system.PRIVATE_VARIABLES)}
     return {**system.login_variables(), **own}
 

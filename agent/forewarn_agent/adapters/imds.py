@@ -24,7 +24,8 @@ REPLY_TIMEOUT_S: Final = 5.0
 TOKEN_TIMEOUT_S: Final = 10.0
 # The first request switches the feed on, which can take two minutes.
 FIRST_REPLY_TIMEOUT_S: Final = 130.0
-# IMDS allows a VM five requests a second. Polls take three at most, and never wait for the rest.
+# IMDS allows a VM five requests a second. Polls use at most three of them and never wait, so all
+# other calls share two.
 MAX_OTHER_CALLS: Final = 2
 RATE_WINDOW_S: Final = 1.05
 TOKEN_RENEWAL_S: Final = 300.0
@@ -50,7 +51,7 @@ class Imds:
     def approve(self, order: SendApproval) -> bool:
         """False if the event has changed, started or gone, and so nothing was sent."""
         body = encode({"StartRequests": [{"EventId": order.event_id}]})
-        # Room for both calls first, so that nothing comes between the look and the POST.
+        # Wait until the rate limit allows both calls, so that the POST follows the read at once.
         self._wait_for_room(calls=2)
         with closing(HTTPConnection(self._address)) as connection:
             if not order.holds_for(parse_feed(_exchange(connection, EVENTS_PATH, REPLY_TIMEOUT_S))):

@@ -1,4 +1,4 @@
-"""One JSON object a line, on standard output. A reader that is stuck or gone stops no drain."""
+"""One JSON object a line, on standard output. A stuck reader cannot block a drain."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from typing import Final
 from forewarn_protocol.clock import iso_time
 
 REPEAT_AFTER_S: Final = 60.0
-# Beyond these, lines are dropped.
+# While this many lines wait to be written, new lines are dropped.
 MAX_WAITING_LINES: Final = 1000
 LAST_LINES_WAIT_S: Final = 2.0
 

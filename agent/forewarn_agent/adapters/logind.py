@@ -20,13 +20,13 @@ SPARE_S: Final = 5.0
 # A request that comes within this long of a delay's time limit is for the same shutdown.
 SAME_SHUTDOWN_S: Final = 60.0
 
-# Under /run, so that a boot starts from the owner's own value. The last name in order wins.
+# Under /run, so that a boot restores the VM owner's value. "zz-" sorts last, so this file wins.
 DELAY_FILE: Final = Path("/run/systemd/logind.conf.d/zz-forewarn-agent.conf")
 
 _LOGIND: Final = "org.freedesktop.login1"
 _SIGNAL: Final = f"type='signal',interface='{_LOGIND}.Manager',member='PrepareForShutdown'"
-# The inhibitor lasts as long as the monitor, and that ends when its input closes. So it outlives
-# neither the agent nor the means of hearing of a shutdown.
+# The inhibitor lasts as long as the monitor, which ends when its input closes. So a shutdown
+# is never delayed once the agent has died, or can no longer hear of shutdowns.
 _MONITOR: Final = """
 exec 3<&0
 { read -r _ <&3; kill $$; } >/dev/null 2>&1 &
@@ -47,7 +47,7 @@ def longest_delay_s() -> float:
 
 
 def fit_delay(needed_s: float) -> None:
-    """Make logind's limit the owner's own, or `needed_s` if that is longer. It needs root."""
+    """Set logind's delay limit to the longer of the VM owner's value and `needed_s`. Needs root."""
     if DELAY_FILE.exists():
         DELAY_FILE.unlink()
         _reload()
@@ -61,7 +61,11 @@ def fit_delay(needed_s: float) -> None:
 
 
 class ShutdownDelay:
-    """logind asks first, if it is told of the shutdown. The stop job asks in any case."""
+    """Delays a shutdown for a drain.
+
+    The request comes from logind, if the shutdown goes through logind, and then always from the
+    stop job.
+    """
 
     def __init__(self, lead_s: float) -> None:
         self._lead_s = lead_s
@@ -69,7 +73,8 @@ class ShutdownDelay:
         self._beginning = threading.Lock()
         self._until = -math.inf
         self._trouble = Trouble(
-            "logind would not wait for a drain", "logind would wait for a drain again."
+            "The agent cannot make logind delay a shutdown for a drain",
+            "The agent can make logind delay a shutdown again.",
         )
 
     def watch(self, on_delayed: Callable[[], None]) -> None:
@@ -116,8 +121,8 @@ class ShutdownDelay:
         line = ""
         with inhibitor:
             for line in inhibitor.stdout or ():
-                # Anyone can send a signal, so each is only a reason to ask. So is the monitor's
-                # start, which a shutdown may have come just before.
+                # Anyone can send a signal, so ask logind whether a shutdown is real. Also ask
+                # when the monitor starts, since a shutdown may have begun just before.
                 if "BOOLEAN" in line or line.startswith("Monitoring"):
                     self._trouble.ended()
                     if _property("PreparingForShutdown") == "true":

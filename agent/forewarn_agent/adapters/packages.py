@@ -33,7 +33,11 @@ class _Before:
 
 
 class PackageWatch:
-    """The first list is kept on disk, so a retry also reports what a power cut left unreported."""
+    """Compares the packages before and after a task.
+
+    The earlier list is kept on disk, so that a retry after a power cut also reports what the first
+    attempt changed.
+    """
 
     def __init__(self, file: Path, event_id: str) -> None:
         self._file = file

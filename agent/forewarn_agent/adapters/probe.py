@@ -19,7 +19,7 @@ BIND_ATTEMPTS: Final = 20
 BIND_WAIT_S: Final = 0.05
 ASK_TIMEOUT_S: Final = 5.0
 
-# `answers_on` knows any release's agent by these exact bytes.
+# `answers_on` recognises an agent of any version by these exact bytes.
 _NOT_FOUND: Final = b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 _HEAD: Final = (
     b"HTTP/1.1 %s\r\nContent-Type: application/json\r\nContent-Length: %d\r\n"

@@ -41,9 +41,9 @@ class Reboots:
         return checker is not None and _run(checker, "-r").returncode == 1
 
     def blockers(self) -> list[str]:
-        """Whoever holds a block inhibitor. Root's `shutdown` would go straight through them."""
+        """The programs that hold a block inhibitor, which root's `shutdown` would ignore."""
         listing = _run(*_LIST_INHIBITORS) if runs_systemd() and shutil.which("busctl") else None
-        # Without logind, nobody can hold one.
+        # Without logind, nobody can hold an inhibitor.
         if listing is None or listing.returncode:
             return []
         # A signature and a count, and then six words for each inhibitor.
@@ -80,7 +80,7 @@ class PretendReboots(Reboots):
 
 
 def has_new_kernel() -> bool:
-    """Whether a kernel was installed since the boot. Only some packages say so themselves."""
+    """Whether a kernel was installed since the boot. Not every kernel package flags that."""
     if sys.platform == "win32":
         return False
     started_ticks = int(Path("/proc/1/stat").read_text().rpartition(")")[2].split()[19])

@@ -17,11 +17,12 @@ from forewarn_agent.lifecycle.state import STATE_FORMAT
 from forewarn_agent.system import system
 from forewarn_protocol.sync import Drain
 
-# By the format that it reads: a step that gives the saved state's JSON in the next format.
+# For each old format, a function that turns the saved state's JSON into the next format.
 UPGRADES: Final[dict[int, Callable[[dict[str, Any]], dict[str, Any]]]] = {}
-# Of the status file, of requests and of the list of flag files.
+# The format of the status file, of requests and of the list of flag files.
 EXCHANGE_FORMAT: Final = 1
-# Given up when the disk fills, so that the state can still be saved.
+# The size of a spare file that is deleted when the disk fills, so that the state can still be
+# saved.
 RESERVE_BYTES: Final = 1024 * 1024
 AMPLE_FREE_BYTES: Final = 16 * RESERVE_BYTES
 # Another command may hold the lock for an instant, to see whether an agent is running.
@@ -75,7 +76,10 @@ class StateDir:
     def require_trust(self) -> None:
         for folder in (self.path, self._requests):
             if problem := system.who_else_can_write(folder):
-                raise ConfigError(f"state_dir is refused, since it can order a drain: {problem}")
+                raise ConfigError(
+                    "state_dir is refused, since anyone who can write there can order a drain: "
+                    f"{problem}"
+                )
 
     def claim(self) -> None:
         """Become the one agent of this folder, until this process ends."""
@@ -106,7 +110,8 @@ class StateDir:
             version = document.get("format") if isinstance(document, dict) else None
             if isinstance(version, int) and version > STATE_FORMAT:
                 raise Failure(
-                    f"{self._state} is in format {version}, from a newer agent, and this one reads "
+                    f"{self._state} is in format {version}, from a newer agent, and this agent "
+                    "reads "
                     f"format {STATE_FORMAT}. Install the newer agent, or move the file away while "
                     "the VM is serving."
                 )
@@ -115,7 +120,8 @@ class StateDir:
                 _complete_earliest_state(saved)
             return saved
         except ValueError as error:
-            # A link takes no space, and leaves the fault in view if this run dies before it saves.
+            # A hard link needs no disk space. It also leaves the bad file in place, so the next run
+            # sees the fault too if this run dies before it saves.
             kept = self._state.with_suffix(f".corrupt-{zlib.crc32(content):08x}")
             with suppress(FileExistsError):
                 os.link(self._state, kept)
@@ -196,7 +202,7 @@ def _upgraded(document: dict[str, Any]) -> dict[str, Any]:
 def _complete_earliest_state(saved: Saved) -> None:
     """The earliest files of format 1 lack two facts, which follow from the rest.
 
-    Their agent ran the hook for every drain, and began own maintenance with no go-ahead.
+    Their agent ran the hook for every drain, and began own work with no go-ahead.
     """
     events = saved.events.values()
     saved.drain_ran = any(each.drain in (Drain.DONE, Drain.FAILED) for each in events)

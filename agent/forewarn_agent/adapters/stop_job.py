@@ -31,11 +31,15 @@ def serve(delay: Callable[[], None]) -> None:
                 with listener.accept()[0]:
                     delay()
     except OSError as error:
-        log("warning", f"Only a shutdown that asks logind will drain: {error}")
+        log(
+            "warning",
+            f"The agent cannot listen on {SOCKET}, so it will drain only for a shutdown that goes "
+            f"through logind: {error}",
+        )
 
 
 def wait_for_drain() -> None:
-    """The job's side. An agent that is stopped, or holds no shutdowns, is not waited for."""
+    """The job's side. An agent that is stopped, or does not delay shutdowns, is not waited for."""
     helped: set[str] = set()
     with suppress(OSError), _unix_socket() as agent:
         agent.connect(str(SOCKET))
@@ -50,7 +54,9 @@ def wait_for_drain() -> None:
 
 
 def _stop_now(unit: str) -> None:
-    """Its stop is queued behind this job, so the hook and the job would wait for each other."""
+    """Stop a unit that a hook is waiting to stop. systemd has queued that stop behind this job, so
+    the hook and the job would otherwise wait for each other.
+    """
     options = ("--no-block", "--job-mode=ignore-dependencies")
     subprocess.run(["systemctl", *options, "stop", "--", unit], check=False)
 
@@ -60,7 +66,7 @@ def _units_that_hooks_are_stopping() -> Iterator[str]:
         with suppress(OSError, ValueError):
             program, *words = (process / "cmdline").read_text().split("\0")
             is_stop = Path(program).name == "systemctl" and "stop" in words
-            # Only what root asks, since only root could have it done at any other time.
+            # Only help root's processes, since no other user could normally stop a unit.
             if is_stop and process.stat().st_uid == 0 and _is_the_agents(process):
                 named = words[words.index("stop") + 1 :]
                 yield from (each for each in named if each and not each.startswith("-"))

@@ -40,15 +40,16 @@ class Tasks:
             if not finished.problem and self._wants_reboot(task):
                 finished = self._wait_for_blockers(finished, tell)
         except (OSError, subprocess.SubprocessError) as error:
-            problem = f"ran, but whether the VM should reboot is not known: {error}"
+            problem = f"ran, but the agent could not tell whether the VM should reboot: {error}"
             finished = replace(finished, problem=problem)
         tell(finished)
 
     def reboot(self, tell: Tell) -> None:
-        """Success is not told of, since the next boot shows it."""
+        """Reports only a reboot that did not happen. The next boot is the proof of success."""
         try:
             if self._reboots.blockers():
-                # The release will be stale when they have gone, so the VM asks for another.
+                # The go-ahead will be stale by the time the blockers have gone, so the VM asks for
+                # a new one.
                 tell(self._wait_for_blockers(TaskFinished(), tell))
             else:
                 self._reboots.ask()
@@ -70,7 +71,7 @@ class Tasks:
         if self._is_stopping.is_set():
             return TaskFinished("never began")
         result = self._programs.run(run)
-        # A stopping agent hears of no result, so the list of packages is left for the retry.
+        # A stopping agent records no result, so the list of packages is left for the retry.
         changes = () if self._has_stopped else packages.changes()
         problem = "" if result.ok else result.problem
         return TaskFinished(problem, result.output, note=result.note, packages=changes)

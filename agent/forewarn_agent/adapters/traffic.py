@@ -36,7 +36,9 @@ class Traffic:
         # A flag that the agent made on a full disk is empty, and so bears no sign of its maker.
         self._own_if_empty = set(self._flags if owns_empty_flags else ())
         self._probe = Probe(listener, initial.probe_ok) if listener else None
-        self._trouble = Trouble("The flag file is wrong", "The flag file is right again.")
+        self._trouble = Trouble(
+            "The flag file cannot be changed", "The flag file can be changed again."
+        )
         self._drained = initial.drained
         self._report: Callable[[FlagChecked], None] = lambda result: None
         self._asked, self._has_looked = threading.Event(), threading.Event()

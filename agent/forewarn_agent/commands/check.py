@@ -34,8 +34,9 @@ T = TypeVar("T")
 THROTTLED_ATTEMPTS: Final = 3
 
 _ONE_WAY: Final = (
-    "With no recover, health or ready hook, only a boot undoes drain. So drain is not run for a "
-    "Freeze, and after a cancelled event the VM is out until a boot or `maintenance end`."
+    "There is no recover, health or ready hook, so only a boot undoes the drain hook. The agent "
+    "therefore does not run the drain hook for a Freeze. After a cancelled event, the VM stays "
+    "out of service until it boots or you run `forewarn-agent maintenance end`."
 )
 _UNATTENDED_REBOOTS: Final = Finding(
     "reboots",
@@ -46,7 +47,7 @@ _UNATTENDED_REBOOTS: Final = Finding(
 )
 _IMDS_REMEDY: Final = (
     "Run this on an Azure VM, and let it reach imds_url through any local firewall. "
-    "A 410, 429 or 5xx passes in a minute or two."
+    "If IMDS answered 410, 429 or 5xx, try again in a minute or two."
 )
 _FEED_REMEDY: Final = (
     "Try again in five minutes if the VM is new: the first request only switches the feed on. "
@@ -58,7 +59,7 @@ _TOKEN_REMEDIES: Final = {
 }
 _ROUTE_REMEDY: Final = (
     "Check control_url, and that the VM has an outbound route to it. Behind a Standard Load "
-    "Balancer that takes an outbound rule, a NAT gateway or a private endpoint."
+    "Balancer, the VM needs an outbound rule, a NAT gateway or a private endpoint."
 )
 _TLS_REMEDY: Final = (
     "Check control_url, and that ca-certificates is installed. "
@@ -92,7 +93,9 @@ def _findings(config: Config, offline: bool) -> Iterator[Finding]:
     if config.traffic:
         yield _check_traffic(config, config.traffic, offline)
     elif Hook.DRAIN not in config.hooks:
-        message = "There is no drain hook and no [traffic], so Platform events are never early."
+        message = (
+            "There is no drain hook and no [traffic], so Platform events are never approved early."
+        )
         yield Finding("drain", True, message)
     if config.delays_shutdowns and runs_systemd() and not offline:
         yield Finding("shutdown", True, *shutdown_outlook(config.drain_lead_s))
@@ -136,7 +139,10 @@ def _check_traffic(config: Config, traffic: TrafficConfig, offline: bool) -> Fin
     if config.flag_problem:
         return failed_with_remedy("traffic", config.flag_problem)
     if Hook.DRAIN in config.hooks and traffic.wait_s >= config.drain_lead_s:
-        message = "wait_s uses up drain_lead_s, so a forced drain would run its hook too late."
+        message = (
+            "wait_s is at least as long as drain_lead_s, so a drain that starts at its last "
+            "moment would run the drain hook too late."
+        )
         return Finding("traffic", False, message, "Raise drain_lead_s, or lower wait_s.")
     if traffic.flag_file and not _can_write(traffic.flag_file.parent):
         remedy = "Put flag_file in a folder that the agent can write, such as state_dir."
@@ -206,13 +212,13 @@ def _check_route(config: Config, control: ControlLink) -> Finding:
 
 def _check_token(config: Config, control: ControlLink) -> Finding:
     if control.tokens is None:
-        return Finding("token", True, "None is needed on loopback.")
+        return Finding("token", True, "No token is needed, since control_url is http on loopback.")
     try:
         control.tokens.get()
     except CallFailed as failure:
         remedy = _TOKEN_REMEDIES.get(failure.reason, _IMDS_REMEDY)
-        return Finding("token", False, f"There is {failure}.", remedy)
-    return Finding("token", True, f"IMDS gave one for {config.audience}.")
+        return Finding("token", False, f"The agent has {failure}.", remedy)
+    return Finding("token", True, f"IMDS gave a token for {config.audience}.")
 
 
 def _check_sign_in(control: ControlLink, vm: VmFacts) -> Finding:
@@ -222,5 +228,7 @@ def _check_sign_in(control: ControlLink, vm: VmFacts) -> Finding:
         remedy = _SIGN_IN_REMEDIES.get(failure.status, "See the control plane's log.")
         return Finding("sign-in", False, f"The VM was not recognised: {failure}", remedy)
     if not isinstance(answer, dict) or "group" not in answer:
-        return Finding("sign-in", False, "The answer names no group.", "Check control_url.")
+        return Finding(
+            "sign-in", False, "The control plane's answer names no group.", "Check control_url."
+        )
     return Finding("sign-in", True, f"The control plane puts this VM in {answer['group']}.")

@@ -17,8 +17,8 @@ _STOPPED: Final = Finding(
     "Start the forewarn-agent service. If it stops again, its log says why.",
 )
 _STALE_REMEDY: Final = (
-    "If the calls above pass and this lasts, restart the agent: "
-    "it may have an older config, or other proxy settings."
+    "If the checks above pass and this warning stays, restart the agent: "
+    "it may be running with an older config, or with different proxy settings."
 )
 _APPROVAL_REMEDY: Final = (
     "Let POST requests reach imds_url through any local firewall. The agent keeps trying."
@@ -40,12 +40,14 @@ def check_agent(state_dir: StateDir) -> Iterator[Finding]:
 def _troubles(status: Status) -> Iterator[Finding]:
     for calls, contact in (("polls", status.feed), ("heartbeats", status.control_plane)):
         if contact.failing_since:
-            message = f"Its {calls} have failed since {contact.failing_since}: {contact.problem}"
+            message = (
+                f"The agent's {calls} have failed since {contact.failing_since}: {contact.problem}"
+            )
             yield Finding("agent", True, message, _STALE_REMEDY)
     if skew_s := status.clock_skew_s:
         way = "ahead of" if skew_s > 0 else "behind"
         message = f"This VM's clock is {format_duration(abs(skew_s))} {way} the control plane's."
-        yield Finding("clock", True, message, "Mend the VM's time service.")
+        yield Finding("clock", True, message, "Fix the VM's time synchronisation.")
     for event in status.events:
         if event.approval_problem and event.status == EventStatus.SCHEDULED:
             message = f"The {event.type} cannot be approved: {event.approval_problem}."

@@ -35,7 +35,10 @@ _A_RESTART: Final = {
     "FOREWARN_UNAVAILABLE": "",
     "FOREWARN_PEERS": "[]",
 }
-_NO_REMEDY: Final = "Until it says yes, this VM's events wait, and go ahead at their deadlines."
+_NO_REMEDY: Final = (
+    "Until can_spare says yes, this VM's events are not approved early. Azure still starts them "
+    "when they are due."
+)
 
 
 def check_programs(config: Config, offline: bool) -> Iterator[Finding]:
@@ -127,9 +130,9 @@ def _try_hook(config: Config, hook: str, status: Status | None) -> Finding:
     if result.ok:
         return Finding(f"{hook} hook", True, "It passes.")
     if hook == Hook.LEADER and result.problem.startswith("exited"):
-        return Finding(f"{hook} hook", True, f"It {result.problem}, so this VM does not lead.")
+        return Finding(f"{hook} hook", True, f"It {result.problem}, so this VM is not the leader.")
     message = f"It {result.problem}. {result.output.strip()[-MAX_OUTPUT_CHARS:]}".strip()
-    return Finding(f"{hook} hook", False, message, "Start the service, or mend the hook.")
+    return Finding(f"{hook} hook", False, message, "Start the service, or fix the hook.")
 
 
 def _try_can_spare(config: Config, status: Status | None) -> Finding:
@@ -148,10 +151,15 @@ def _try_can_spare(config: Config, status: Status | None) -> Finding:
 
 def _compare_with_group(found: survey.Found, status: Status | None) -> Finding:
     if status is None or not status.group_hosts:
-        message = "It was not compared with the group, since the agent does not know all its VMs."
+        message = (
+            "The cluster was not compared with the group, since the agent does not know all of "
+            "the group's VMs."
+        )
         return Finding("cluster", True, message)
     if found.outsiders is None:
-        return Finding("cluster", True, "It did not answer, so it was not compared with the group.")
+        return Finding(
+            "cluster", True, "The cluster did not answer, so it was not compared with the group."
+        )
     if found.outsiders:
         return Finding("cluster", True, *survey.describe(found.outsiders, status.group_size))
     return Finding("cluster", True, f"Every member of the cluster is in {status.group}.")

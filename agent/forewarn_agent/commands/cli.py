@@ -46,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     retire = add_command(
         commands,
         "retire",
-        "recover, then leave the group",
+        "take this VM out of its group; a drained VM recovers first",
         "forewarn-agent retire && systemctl disable --now forewarn-agent",
         lambda config, given: local.retire(StateDir(config.state_dir), given.wait),
     )
@@ -70,21 +70,24 @@ def _add_reports(commands: Commands) -> None:
         lambda config, given: check.check(config, offline=given.offline, as_json=given.json),
     )
     checks.add_argument(
-        "--offline", action="store_true", help="for an image build: make no call and run no hook"
+        "--offline",
+        action="store_true",
+        help="make no network call and run no hook, for use in an image build",
     )
     for parser in (status, checks):
-        parser.add_argument("--json", action="store_true", help="print one JSON value")
+        parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
 def _add_maintenance(commands: Commands) -> None:
-    summary = "share the group's budget for a reboot of your own"
-    steps = commands.add_parser("maintenance", help=summary).add_subparsers(
-        metavar="STEP", required=True
-    )
+    summary = "take a turn in the group for your own work, such as patching or a reboot"
+    steps = commands.add_parser(
+        "maintenance", help=summary, description=f"{summary.capitalize()}."
+    ).add_subparsers(metavar="STEP", required=True)
     begin = add_command(
         steps,
         "begin",
-        "wait for a slot, drain and get the go-ahead; the VM stays drained until `end`",
+        "wait until this VM has a slot, has drained and has the go-ahead for your work; the VM "
+        "then stays drained until `maintenance end`",
         'forewarn-agent maintenance begin --wait 1h --reason "kernel update" && reboot',
         lambda config, given: local.begin_maintenance(
             StateDir(config.state_dir),
@@ -95,9 +98,13 @@ def _add_maintenance(commands: Commands) -> None:
         ),
     )
     _add_wait(begin, "30m")
-    begin.add_argument("--reason", default="", metavar="TEXT", help="kept in history")
     begin.add_argument(
-        "--alone", action="store_true", help="go ahead even if no member of the group stays serving"
+        "--reason", default="", metavar="TEXT", help="why you are doing this; kept in history"
+    )
+    begin.add_argument(
+        "--alone",
+        action="store_true",
+        help="go ahead even if no other VM of the group would be serving",
     )
     begin.add_argument(
         "--despite-no",
@@ -107,11 +114,16 @@ def _add_maintenance(commands: Commands) -> None:
     end = add_command(
         steps,
         "end",
-        "recover, and give the slot back; also returns a stranded VM to service",
+        "put this VM back into service, which frees its slot; for a stranded VM, start your "
+        "service first",
         "forewarn-agent maintenance end",
         lambda config, given: local.end_maintenance(StateDir(config.state_dir), force=given.force),
     )
-    end.add_argument("--force", action="store_true", help="also end what other people began")
+    end.add_argument(
+        "--force",
+        action="store_true",
+        help="also end maintenance that other people began on this VM",
+    )
 
 
 def _add_wait(parser: argparse.ArgumentParser, default: str) -> None:

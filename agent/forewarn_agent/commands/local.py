@@ -13,10 +13,10 @@ from forewarn_agent.adapters.state_dir import Request, StateDir
 from forewarn_agent.commands.terminal import say
 from forewarn_agent.errors import Failure
 from forewarn_agent.lifecycle import Status, survey
-from forewarn_agent.lifecycle.status import Contact
+from forewarn_agent.lifecycle.status import Contact, EventStanding
 from forewarn_agent.system import system
 from forewarn_protocol.clock import format_duration
-from forewarn_protocol.events import ORDERED_SOURCES, EventType
+from forewarn_protocol.events import ORDERED_SOURCES, EventStatus, EventType
 from forewarn_protocol.sync import Drain
 
 T = TypeVar("T")
@@ -31,6 +31,12 @@ _PROGRESS: Final = {
     Drain.FAILED: "Waiting after a failed drain",
     Drain.DONE: "Drained",
 }
+_DRAIN_STATES: Final = {
+    Drain.NONE: "not draining",
+    Drain.RUNNING: "draining",
+    Drain.FAILED: "the drain failed",
+    Drain.DONE: "drained",
+}
 
 
 def show_status(state_dir: StateDir, *, as_json: bool) -> int:
@@ -39,7 +45,7 @@ def show_status(state_dir: StateDir, *, as_json: bool) -> int:
     if as_json:
         print(json.dumps({"running": running, **(asdict(status) if status else {})}, indent=2))
     elif not running:
-        say("The agent is not running." + (" This is what it last knew." if status else ""))
+        say("The agent is not running." + (" This is its last status." if status else ""))
     elif status is None:
         say("The agent is running but has no status: IMDS has not answered, or the disk is full.")
     if status and not as_json:
@@ -69,7 +75,8 @@ def begin_maintenance(
         if status and status.maintenance:
             if len(people := status.maintenance.asked_by) > 1:
                 say(
-                    f"This drain is shared by {' and '.join(people)}, and lasts until each ends it."
+                    f"This drain is shared by {' and '.join(people)}, and lasts until each of "
+                    "them has run `forewarn-agent maintenance end`."
                 )
             say("The VM has a slot and is drained. Run `forewarn-agent maintenance end` when done.")
             return 0
@@ -92,7 +99,9 @@ def end_maintenance(state_dir: StateDir, *, force: bool) -> int:
         raise Failure("The agent has not answered. Maintenance will end as soon as it runs.")
     if status.maintenance and status.maintenance.asked_by:
         people = " and ".join(status.maintenance.asked_by)
-        raise Failure(f"The VM stays drained for {people}. To end that too, add --force.")
+        raise Failure(
+            f"The VM stays drained for {people}. To end their maintenance too, add --force."
+        )
     for event in status.events:
         if event.source in ORDERED_SOURCES and event.drain != Drain.NONE:
             raise Failure(
@@ -108,9 +117,13 @@ def retire(state_dir: StateDir, wait_s: float) -> int:
     if not _ask(state_dir, Request(kind="retire"), wait_s, lambda status: status.retired):
         raise Failure(
             f"The VM has not left its group after {format_duration(wait_s)}. It leaves once it is "
-            "serving and the control plane answers. `forewarn-agent status` shows which it awaits."
+            "serving and the control plane answers. `forewarn-agent status` shows what it is "
+            "waiting for."
         )
-    say("The VM is serving and has left its group. Stop the agent: its next start rejoins.")
+    say(
+        "The VM is serving and has left its group. Stop the agent now. If the agent starts "
+        "again, the VM rejoins the group."
+    )
     return 0
 
 
@@ -145,7 +158,7 @@ def _require_agent(state_dir: StateDir) -> None:
 def _ask(
     state_dir: StateDir, request: Request, wait_s: float, is_done: Callable[[Status], bool]
 ) -> Status | None:
-    """The first status after the request was taken that `is_done`, or None if time runs out."""
+    """Submit the request, and wait for a later status that passes `is_done`. None on timeout."""
     file = state_dir.submit(request)
 
     def answer() -> Status | None:
@@ -176,7 +189,9 @@ def _status_lines(status: Status) -> list[str]:
         "observing only": status.observe,
         "retired" if status.retired else "retiring": status.retiring,
     }
-    unsent = f" ({status.journal_entries} steps to upload)" if status.journal_entries else ""
+    unsent = (
+        f" (history steps not yet sent: {status.journal_entries})" if status.journal_entries else ""
+    )
     lines = [
         f"VM             {status.vm}" + (f" in {status.group}" if status.group else ""),
         f"Phase          {', '.join([status.phase, *(note for note in notes if notes[note])])}",
@@ -187,8 +202,8 @@ def _status_lines(status: Status) -> list[str]:
         f"Events         {len(status.events) or 'none'}",
     ]
     for event in status.events:
-        deadline = f", not before {event.not_before}" if event.not_before else ""
-        lines.append(f"  {event.type} {event.id}: {event.status}{deadline}, drain {event.drain}")
+        drain = _DRAIN_STATES.get(event.drain, event.drain)
+        lines.append(f"  {event.type} {event.id}: {_timing(event)}, {drain}")
         lines.append(f"    {event.message} [{event.reason}]")
         if event.type == EventType.MAINTENANCE:
             own = status.maintenance
@@ -197,6 +212,13 @@ def _status_lines(status: Status) -> list[str]:
         if event.refusal and event.refusal not in event.message:
             lines.append(f"    can_spare says no: {event.refusal}")
     return lines
+
+
+def _timing(event: EventStanding) -> str:
+    if event.status == EventStatus.STARTED:
+        return "started"
+    due = f"due at {event.not_before}" if event.not_before else "no due time"
+    return due if event.status == EventStatus.SCHEDULED else f"status {event.status}, {due}"
 
 
 def _cluster_lines(status: Status) -> list[str]:

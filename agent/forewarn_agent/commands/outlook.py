@@ -8,7 +8,10 @@ from forewarn_agent.adapters import logind, stop_job
 
 # From this version of systemd, root's `reboot` and `poweroff` ask logind.
 ASKS_LOGIND: Final = 251
-_LIMITS: Final = "Once systemd is stopping units, a hook cannot start or reload one."
+_LIMITS: Final = (
+    "During that wait systemd may already be stopping services, so the drain hook must not rely on "
+    "starting or reloading a service."
+)
 
 
 def shutdown_outlook(lead_s: float) -> tuple[str, str]:
@@ -29,12 +32,19 @@ def shutdown_outlook(lead_s: float) -> tuple[str, str]:
         "agent once the boot has finished."
     )
     if not limit_s:
-        return "A shutdown will not drain, since logind cannot be asked.", remedy
-    message = f"A shutdown that asks logind waits up to {min(limit_s, lead_s):g} s for a drain."
+        return "The VM will not drain at a shutdown, since the agent cannot reach logind.", remedy
+    message = (
+        f"A shutdown that goes through logind waits up to {min(limit_s, lead_s):g} s for a drain."
+    )
     if limit_s < lead_s:
-        remedy += " Without a package, raise InhibitDelayMaxSec in logind.conf to drain_lead_s."
+        remedy += (
+            " If you installed the agent without a package, raise InhibitDelayMaxSec in "
+            "logind.conf to drain_lead_s."
+        )
     if version < ASKS_LOGIND:
-        message += f" On systemd {version}, root's `reboot` and `poweroff` do not ask."
+        message += (
+            f" On systemd {version}, root's `reboot` and `poweroff` bypass logind, and do not wait."
+        )
     return message, remedy
 
 
@@ -52,7 +62,8 @@ def _about_unordered_services() -> str:
     if not loose:
         return ""
     return (
-        f"These are not enabled, so they would stop before the drain ends: {', '.join(loose)}. "
+        "These services are not enabled, so a shutdown would stop them before the drain ends: "
+        f"{', '.join(loose)}. "
         f"Enable them, or name them in After= with: systemctl edit {stop_job.UNIT}"
     )
 

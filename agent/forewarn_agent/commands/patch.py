@@ -29,7 +29,7 @@ _UNATTENDED: Final = {
     "DEBIAN_FRONTEND": "noninteractive",
     # Ubuntu's needrestart would start what the drain has stopped.
     "NEEDRESTART_SUSPEND": "1",
-    # The two messages below are read. This leaves the locale that packages see as it is.
+    # The two messages below are matched in English. LANGUAGE does not change the packages' locale.
     "LANGUAGE": "en",
 }
 _LOCKED: Final = re.compile("Could not get lock|locked by another process")
@@ -40,7 +40,7 @@ def add_parser(commands: Commands) -> None:
     add_command(
         commands,
         "patch",
-        "install the updates of apt or dnf now, with no drain; meant as a roll's task",
+        "install apt or dnf updates now, without draining; meant to be run as a roll's task",
         'run = ["forewarn-agent", "patch"]   # in [tasks.patch]',
         lambda *_: patch(),
     )
@@ -66,7 +66,7 @@ class _StepFailed(Failure):
 
 
 class _Steps:
-    """Asked to stop, it lets the step under way end: dpkg must not be cut short."""
+    """Runs commands. On SIGTERM the running command finishes, since dpkg must not be cut short."""
 
     def __init__(self) -> None:
         self._is_stopping = False
@@ -90,7 +90,7 @@ class _Steps:
 
     def _run(self, command: Sequence[str]) -> tuple[int, str]:
         if self._is_stopping:
-            raise Failure("It was asked to stop, so the updates are not installed.")
+            raise Failure("This command was asked to stop, so the updates are not installed.")
         # Not a pipe, which a daemon that a package starts could hold open for ever.
         with tempfile.TemporaryFile("w+", errors="replace") as errors:
             code = subprocess.call(

@@ -58,17 +58,22 @@ def add_parser(commands: Commands) -> None:
         type=duration,
         default="10m",
         metavar="DURATION",
-        help="with COMMAND: how long protection lasts once renewals stop (default: %(default)s)",
+        help="with COMMAND: how long protection lasts if this process dies or cannot renew it "
+        "(default: %(default)s)",
     )
     parser.add_argument(
         "--wait",
         type=duration,
         default="5m",
         metavar="DURATION",
-        help="give up if Azure has not confirmed after this long (default: %(default)s)",
+        help="give up if Azure has not confirmed the protection after this long (default: "
+        "%(default)s)",
     )
     parser.add_argument(
-        "command", nargs="*", metavar="COMMAND", help="after --: run this, and exit as it does"
+        "command",
+        nargs="*",
+        metavar="COMMAND",
+        help="the command to run, given after --; its exit code is passed on",
     )
 
 
@@ -133,7 +138,9 @@ class Lease:
             if event.ends_vm and self._vm and event.names(self._vm.name):
                 with suppress(CallFailed):
                     self.release()
-                raise Failure(f"this VM already has a {event.type}, which protection cannot stop")
+                raise Failure(
+                    f"this VM already has a {event.type} event, which protection cannot stop"
+                )
 
 
 def _protect(config: Config, given: argparse.Namespace) -> int:
@@ -170,7 +177,7 @@ def _run_under(lease: Lease, command: Sequence[str]) -> int:
         try:
             lease.release()
         except CallFailed as failure:
-            _warn(f"could not release the lease, which will run out by itself: {failure}")
+            _warn(f"could not end the lease, which will run out by itself: {failure}")
 
 
 def _run(command: Sequence[str]) -> int:
@@ -184,7 +191,7 @@ def _run(command: Sequence[str]) -> int:
             started[0].send_signal(number)
 
     numbers = [getattr(signal, name) for name in _PASSED_SIGNALS if hasattr(signal, name)]
-    # One that is ignored, as under nohup, stays ignored for the command too.
+    # A signal that is ignored, as under nohup, stays ignored for the command too.
     before = {
         number: signal.signal(number, pass_on)
         for number in numbers
@@ -210,7 +217,7 @@ def _run(command: Sequence[str]) -> int:
 
 
 def _shares_keyboard() -> bool:
-    """Whether Ctrl-C reaches the command by itself. Many programs take a second as an abort."""
+    """Whether Ctrl-C reaches the command by itself. Many programs abort on a second Ctrl-C."""
     if sys.platform == "win32":
         return True
     try:

@@ -25,12 +25,14 @@ def add_parser(commands: Commands) -> None:
     parser = add_command(
         commands,
         "run",
-        "watch the feed until stopped",
+        "run the agent: watch Azure's Scheduled Events, and drain and recover this VM",
         "forewarn-agent run --dry-run && systemctl restart forewarn-agent",
         lambda config, given: _dry_run(config) if given.dry_run else _run(config, given),
     )
     parser.add_argument(
-        "--dry-run", action="store_true", help="only say what would keep the agent from starting"
+        "--dry-run",
+        action="store_true",
+        help="do not start; only report anything that would keep the agent from starting",
     )
 
 
@@ -72,7 +74,11 @@ def _awaited(file: Path | None) -> str:
 
 @writing_log()
 def _dry_run(config: Config) -> int:
-    """Raises what a start would, beside a running agent. `check` also fails what only warns."""
+    """Raise any error that would stop a start.
+
+    It is safe beside a running agent. `check` is stricter: it also fails on faults that a start
+    would only log.
+    """
     ControlLink(config, Imds(config.imds_url))
     runtime.vet_hooks(config)
     state_dir = StateDir(config.state_dir)

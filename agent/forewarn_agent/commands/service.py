@@ -80,7 +80,7 @@ def _restart() -> int:
 
 def _restart_after_task() -> int:
     _await_task(float("inf"))
-    # An agent that works is not given up for a config that has gone bad meanwhile.
+    # If the config has gone bad meanwhile, this raises, and the working agent keeps running.
     with as_service_user():
         load_config()
     return subprocess.call(["systemctl", "try-restart", UNIT])
@@ -93,7 +93,7 @@ def _state_dir() -> StateDir:
 
 
 def _is_at_work(state_dir: StateDir) -> bool:
-    """By the saved state, which an agent of any release writes before it starts a task."""
+    """Whether a task is running. Every version of the agent saves that before it starts a task."""
     with suppress(CorruptState):
         saved = state_dir.load() if state_dir.agent_is_running() else None
         return saved is not None and saved.work.state == Work.RUNNING

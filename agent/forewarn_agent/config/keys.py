@@ -121,7 +121,7 @@ _COMMAND: Final = Rule(
     '"app"], never a shell string',
     _is_command,
 )
-_WORKLOAD_URL: Final = Rule("a URL with no query and no password, which goes in a file", _url)
+_WORKLOAD_URL: Final = Rule("a URL with no query and no password (a password goes in a file)", _url)
 _SWITCH: Final = Rule("true or false", lambda value: isinstance(value, bool))
 _INTERVAL: Final = _seconds(0.0001, DAY_S)
 

@@ -71,7 +71,10 @@ class Workload(NamedTuple):
 
     @property
     def is_brought_in(self) -> bool:
-        """Then it acts only while its program runs on the VM."""
+        """Whether another driver added this one.
+
+        If so, it acts only while its program runs here.
+        """
         return _BROUGHT_IN in self.settings
 
     def command(self, hook: str) -> list[str]:
@@ -82,7 +85,8 @@ def taking_part(workloads: Sequence[Workload], hook: str) -> list[Workload]:
     """The drivers that run for a hook, in order."""
     giving = [each for each in workloads if hook in (*each.hooks, Hook.SURVEY)]
     if hook == Hook.LEADER:
-        # The leader goes last, and only one cluster's can.
+        # The leader goes last. That can hold for only one cluster, so only the first driver is
+        # asked.
         return giving[:1]
     return giving[::-1] if hook in (Hook.RECOVER, Hook.UNBRACE) else giving
 
@@ -187,5 +191,5 @@ def _problem(driver: str, given: Mapping[str, Any]) -> str:
         needs["password_file"] = "user"
     for key, other in needs.items():
         if key in given and other not in given:
-            return f"needs {other} beside {key}"
+            return f"needs {other} when {key} is set"
     return ""

@@ -40,7 +40,7 @@ from forewarn_protocol.sync import JournalEntry, SyncRequest
 # After this a step goes ahead unsaved, as it would on a full disk.
 SAVE_WAIT_S: Final = 2.0
 PREEMPT_SAVE_WAIT_S: Final = 0.1
-# With the other waits of a stop, within the 20 s that systemd gives it.
+# These and the other waits of a stop must fit in the 20 s that systemd allows.
 LAST_SAVE_WAIT_S: Final = 2.0
 LAST_SYNC_WAIT_S: Final = 8.0
 
@@ -87,7 +87,9 @@ class Executor:
         self._writer = threading.Thread(target=self._write_until_stopped, daemon=True)
         self._status: Status | None = None
         self._disk = Trouble("The state cannot be saved", "The state is saved again.")
-        self._link = Trouble("The sync failed", "The control plane answers again.")
+        self._link = Trouble(
+            "A call to the control plane failed", "The control plane answers again."
+        )
         self._approval = Trouble("The approval was not accepted", "Azure accepts approvals again.")
         self._checks = {
             hook: Trouble(f"The {hook} hook fails", f"The {hook} hook passes.")

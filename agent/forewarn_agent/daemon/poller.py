@@ -35,7 +35,10 @@ class Poller:
         return time.monotonic() < self._due_by
 
     def identify(self, known: VmFacts | None) -> tuple[VmFacts, bool]:
-        """The VM, and whether IMDS said so. With one that is `known`, it asks only once."""
+        """The VM's identity, and whether it came from IMDS.
+
+        If IMDS fails, fall back on `known`. With no `known`, keep asking.
+        """
         while True:
             self._expect_within(REPLY_TIMEOUT_S)
             try:
@@ -55,7 +58,10 @@ class Poller:
                 time.sleep(self._wait_after(failure))
 
     def watch_tags(self) -> None:
-        """For a thread of its own. An operator who was told to tag the VM expects that to work."""
+        """Read the VM's tags again while a new group tag could be the remedy.
+
+        Runs on its own thread.
+        """
         while True:
             time.sleep(TAGS_WAIT_UNITS * self._config.timings.retry_s)
             status = self._executor.status

@@ -56,7 +56,7 @@ def run(config: Config) -> int:
 def _start(
     config: Config, supervisor: "system.Supervisor", wakeups: Wakeups
 ) -> tuple[Executor, Poller]:
-    # A test that sets the rate of polls has taken the rate limit into its own hands.
+    # A test that sets the rate of polls does not want calls slowed to IMDS's rate limit.
     imds = Imds(config.imds_url, paced=config.poll_s is None)
     control = ControlLink(config, imds)
     vet_hooks(config)

@@ -1,4 +1,4 @@
-"""Telling Azure to go ahead. It releases every VM that the event names, and cannot be undone."""
+"""Approving Azure's events. An approval covers every VM that the event names, and is final."""
 
 from typing import Final
 
@@ -44,7 +44,7 @@ def take(tracked: Tracked, approval: Approval | None) -> None:
         if not tracked.committed:
             tracked.approval = approval
     elif approval:
-        # An approval for other terms is no leave to drain: it may not even name this VM.
+        # An approval for other terms is no reason to drain: it may not even name this VM.
         tracked.approval = approval
         tracked.committed |= approval.terms == tracked.event.terms
     elif not tracked.self_approved:
@@ -96,12 +96,15 @@ def on_finished(context: Context, result: ApprovalFinished) -> None:
 def settle_unconfirmed(context: Context, tracked: Tracked) -> None:
     """The event has moved on before the agent learnt what became of its POST."""
     if tracked.sending == Sending.UNCONFIRMED:
-        message = "The approval was sent, and the event moved on before Azure's reply was read."
+        message = (
+            "The approval was sent, and the event started or left the feed before the agent had "
+            "read Azure's reply."
+        )
         _record_sent(context, tracked, "unconfirmed", message)
 
 
 def relay(context: Context, order: Relay) -> None:
-    """Approve for a hung neighbour, on an operator's order."""
+    """Approve for a hung VM of the same set, on an operator's order."""
     relayed, approvable = context.live.relayed, _approvable_now(context)
     for key in relayed.keys() - {event.key for event in approvable}:
         if relayed[key].confirmed:

@@ -42,7 +42,7 @@ def on_boot(context: Context) -> None:
 
 
 def is_stuck(context: Context) -> bool:
-    """What `brace` did may keep the VM from its work."""
+    """Whether `unbrace` is failing. What `brace` did may then keep the VM from serving."""
     return context.saved.owes_unbrace and context.live.unbrace_wait.attempts > 0
 
 

@@ -21,7 +21,11 @@ def on_boot(context: Context) -> None:
 
 
 def on_answer(context: Context, their_time: float, sent_at: float) -> None:
-    """They read their clock at some moment during the call. Any estimate that fits that stands."""
+    """Estimate the control plane's clock.
+
+    It read that clock at some moment during the call, so an earlier estimate is kept if it falls
+    within that span.
+    """
     now, saved = context.now, context.saved
     least, most = their_time - now.mono, their_time - sent_at
     for anchor in (saved.clock_anchor, now.wall - now.mono):
@@ -45,7 +49,10 @@ def measure_skew(context: Context) -> None:
 
 
 def awaits_time_or_wake(context: Context, event: Event) -> bool:
-    """Whether the true time is about to come. A fast clock would force a drain with no slot."""
+    """Whether to wait for the control plane to give the true time.
+
+    If the VM's own clock is fast, trusting it would start a drain too early, with no slot.
+    """
     saved = context.saved
     if saved.clock_anchor is not None or event.not_before is None or context.live.link.outage:
         return False

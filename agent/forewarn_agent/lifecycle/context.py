@@ -62,7 +62,11 @@ class Context:
 
     @property
     def deadline_time(self) -> float:
-        """The true time. Until it is known, the later guess: draining late costs the most."""
+        """The true time.
+
+        Until it is known, use the later of the two guesses, since draining late is worse than
+        draining early.
+        """
         if self.saved.clock_anchor is None:
             return self.now.wall - min(self.saved.clock_skew_s, 0)
         return self.fleet_time

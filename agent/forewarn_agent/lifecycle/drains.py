@@ -140,7 +140,7 @@ def _may_begin(context: Context, tracked: Tracked) -> bool:
 
 
 def _still_ahead(context: Context, tracked: Tracked) -> bool:
-    """With no poll since the boot: whether the event cannot have been what caused it."""
+    """Whether the event is surely still to come, and did not cause the boot. Needs no poll."""
     return not tracked.committed and (tracked.event.not_before or 0) > context.deadline_time
 
 
@@ -179,14 +179,17 @@ def _run_hook(context: Context, tracked: Tracked) -> None:
     elif context.settings.facts.traffic:
         _finish(context, tracked, "traffic_left", "The VM has left the load balancer.")
     elif context.has_hook(Hook.DRAIN):
-        message = "The drain hook was not run, since no boot or hook would start the service again."
+        message = (
+            "The drain hook was not run, since no boot is coming and no hook would start the "
+            "service again."
+        )
         _finish(context, tracked, "nothing_to_do", message)
     else:
         _finish(context, tracked, "nothing_to_do", "The VM has no drain hook and no [traffic].")
 
 
 def _would_stop_for_good(context: Context, tracked: Tracked) -> bool:
-    """Only a boot undoes this VM's `drain`, and none is to come."""
+    """Whether only a boot would undo this VM's `drain` hook, and no boot is coming."""
     event = tracked.event
     no_boot_ahead = event.type == EventType.FREEZE or (event.is_maintenance and tracked.spans_boot)
     return context.settings.facts.drain_is_one_way and no_boot_ahead
@@ -195,6 +198,6 @@ def _would_stop_for_good(context: Context, tracked: Tracked) -> bool:
 def _finish(context: Context, tracked: Tracked, reason: str, message: str) -> None:
     tracked.drain = Drain.DONE
     context.live.drain_waits.pop(tracked.event.key, None)
-    # Beside a `recover` it does not count, and is done again when that ends.
+    # A drain that overlaps a `recover` does not count, and runs again when `recover` ends.
     if not context.running(Hook.RECOVER):
         journal.record(context, Step.DRAINED, reason, message, tracked.event)

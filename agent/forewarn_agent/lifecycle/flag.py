@@ -9,7 +9,7 @@ from forewarn_agent.lifecycle.state import LONG_AGO, VmStage
 from forewarn_protocol.steps import Step
 from forewarn_protocol.sync import Drain
 
-# After this the hooks run without it.
+# After this long, the hooks run without waiting for the flag file.
 ANSWER_WAIT_S: Final = 5.0
 
 
@@ -54,11 +54,14 @@ def is_pending(context: Context) -> bool:
 
 
 def trouble(context: Context) -> str:
-    """Why it keeps the traffic away, or does not, against the agent's will."""
+    """Why the flag file does not show what the agent wants it to show, or an empty string."""
     if context.live.flag_problem:
         return f"The flag file cannot be changed: {context.live.flag_problem}."
     if context.saved.has_foreign_flag and context.saved.stage in VmStage.IN_TRAFFIC:
-        return "The agent did not make the flag file, so the VM is out until you remove it."
+        return (
+            "The agent did not make the flag file, so the VM is out of service until you remove "
+            "that file."
+        )
     return ""
 
 

@@ -60,7 +60,8 @@ def give_true_times(context: Context, anchor: float) -> None:
     saved, entries = context.saved, list(timed(context))
     for entry, mono in zip(saved.journal[len(entries) :], saved.untimed, strict=False):
         if mono is None:
-            # That boot never learnt the time. Its clock stands as far as the order allows.
+            # That boot never learnt the true time. Keep the entry's own time, adjusted only so that
+            # the entries stay in order.
             time = min(max(entry.time, saved.last_true_time), anchor + saved.first_run_at)
         else:
             is_right = abs(anchor + mono - entry.time) <= CLOCK_TOLERANCE_S

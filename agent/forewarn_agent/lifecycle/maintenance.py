@@ -1,4 +1,4 @@
-"""What people on the VM ask for: own maintenance, and retirement."""
+"""What people on the VM ask for: own work, and retirement."""
 
 from dataclasses import replace
 
@@ -74,7 +74,7 @@ def _add_asker(context: Context, tracked: Tracked, request: BeginMaintenance) ->
 
 
 def end(context: Context, request: EndMaintenance) -> None:
-    """With no id it comes from a person, and is also the word that a stranded VM waits for."""
+    """A request with no id comes from a person, and also returns a stranded VM to service."""
     tracked = current(context)
     if tracked:
         before, tracked.askers = tracked.askers, _remaining(tracked.askers, request)
@@ -104,7 +104,7 @@ def _is_refused(own: Tracked) -> bool:
 
 def _close(context: Context, tracked: Tracked) -> None:
     if stage_of(tracked) is Stage.APPROVED:
-        tracking.end(context, tracked, "ended", "Own maintenance has ended.")
+        tracking.end(context, tracked, "ended", "Your own work on the VM has ended.")
         needs.await_next_event(context)
     else:
         tracking.end(context, tracked, "withdrawn", "The request for maintenance was withdrawn.")

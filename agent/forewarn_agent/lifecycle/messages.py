@@ -44,7 +44,7 @@ class Tick:
 
 @dataclass(frozen=True)
 class Polled:
-    # The whole feed, neighbours' events included.
+    # The whole feed, with the events of the set's other VMs.
     feed: Feed
 
 
@@ -92,7 +92,7 @@ class FlagChecked:
     # Why the flag file does not show what it should.
     problem: str = ""
     drained: bool = True
-    # One is there that the agent did not make.
+    # A flag file exists that the agent did not make.
     is_foreign: bool = False
 
 
@@ -123,7 +123,7 @@ class BeginMaintenance:
     reason: str
     # The request lapses if it has had no go-ahead by then.
     wait_s: float
-    # It may leave no member of the group serving.
+    # It may leave no VM of the group serving.
     alone: bool = False
     # It goes ahead whatever `can_spare` says.
     despite_no: bool = False

@@ -20,9 +20,11 @@ class Cause(NamedTuple):
 PREEMPT: Final = Cause("preempt", "Azure is evicting the VM, so it drains at once.")
 SHUTDOWN: Final = Cause("shutdown", "The OS is shutting down, so the VM drains at once.")
 STARTED: Final = Cause("already_started", "The event has started, so the VM drains at once.")
-ADMITTED: Final = Cause("admitted", "The VM holds a slot, so it drains.")
+ADMITTED: Final = Cause("admitted", "The VM has a slot, so it drains.")
 COMMITTED: Final = Cause("committed", "The event is going ahead, so the VM drains.")
-FORCED: Final = Cause(AgentReason.FORCED, "The last moment came with no slot, so the VM drains.")
+FORCED: Final = Cause(
+    AgentReason.FORCED, "The VM had no slot by its last moment, so it drains anyway."
+)
 OFFLINE: Final = Cause(
     "offline", "The control plane is out of reach, so the VM drains for its own Terminate."
 )
@@ -79,13 +81,16 @@ def keeps_drained(context: Context, tracked: Tracked) -> bool:
     awaited_until = context.live.awaited_until.get(tracked.event.key)
     if awaited_until and not context.reached_or_wake(awaited_until):
         return not context.offline_or_wake()
-    # The event has changed under its admission. The next answer is likely to admit it afresh,
+    # The event has changed since it got its slot. The next answer is likely to give it a new slot,
     # and recovering in the meantime would only flap the traffic.
     return stage in DRAIN_BEGUN and tracked.admission is not None and not context.offline_or_wake()
 
 
 def await_next_event(context: Context) -> None:
-    """Own work is over. An event that waited for it would drain a VM that had just recovered."""
+    """After own work, keep the VM drained briefly for any event that was waiting.
+
+    Otherwise the VM would recover, only to drain again at once.
+    """
     context.live.awaited_until = {
         each.event.key: context.now.mono + AWAIT_NEXT_EVENT_S
         for each in context.listed

@@ -12,14 +12,14 @@ from forewarn_protocol.peers import Peer
 
 # A peer this close to its last moment would hardly have taken a role before it had to drain.
 NEAR_LAST_MOMENT_S: Final = 60.0
-# What the control plane said this long ago of who is out has most likely passed.
+# After an outage this long, the control plane's last list of VMs that are out is ignored.
 STALE_S: Final = 900.0
 # Linux allows one variable 128 KiB, and Windows 32.
 MAX_PEERS_TOLD: Final = 100
 
 
 def note_roll_calls(context: Context) -> None:
-    """A neighbour's event gets no slot until its peers have shown that they are alive."""
+    """Another VM's event gets no slot until this VM has called, to show that it is alive."""
     live = context.live
     wanted = dict.fromkeys(each.key for each in _feed(context) if _calls_the_roll(context, each))
     known = [key for key in live.roll_calls if key in wanted]
@@ -46,7 +46,10 @@ def unavailable(context: Context, own: Event) -> list[str]:
 
 
 def trust_the_feed(context: Context) -> None:
-    """Of a peer that the feed names, it will show the event's end sooner than any answer."""
+    """Drop the control plane's news of a peer that the feed names.
+
+    The feed will show the end of that peer's event sooner.
+    """
     if context.saved.peers:
         named = {name.lower() for event in _feed(context) for name in event.resources}
         context.saved.peers = tuple(

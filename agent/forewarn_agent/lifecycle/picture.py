@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 # The rest of a request: its marks, a failing check, and the facts of the VM and the agent.
 ENVELOPE_BYTES: Final = 56 * 1024
-# What the events leave, which is more than the largest entry.
+# Room that the events must leave for the journal. It is more than the largest entry.
 MIN_JOURNAL_BYTES: Final = 48 * 1024
 
 

@@ -1,6 +1,6 @@
 """Answering the control plane's question: can the service spare this VM?
 
-The reply is kept fresh for as long as the question stands, and no release is used without it.
+The reply is kept fresh for as long as the question stands, and a go-ahead needs a fresh yes.
 """
 
 from typing import Final
@@ -13,7 +13,8 @@ from forewarn_agent.lifecycle.state import LONG_AGO, Replied, Run, Sending, Trac
 from forewarn_protocol.peers import MAX_YES_AGE_S, Asked, Question, Reply
 from forewarn_protocol.sync import Drain
 
-# From the start of one run to the start of the next, so that a slow hook's yes is no older.
+# Measured from the start of one run to the start of the next, so that a slow hook does not make its
+# yes older.
 REFRESH_YES_S: Final = 5.0
 # The wait after a no doubles up to these, in units of `retry_s`. It starts short, because a
 # healthy cluster may say no for a few seconds while it takes a peer back.
@@ -50,7 +51,7 @@ def allows_release(context: Context, tracked: Tracked) -> bool:
 
 
 def on_go_ahead_used(tracked: Tracked) -> None:
-    """Own work is asked no more, until the control plane puts a question with a new number."""
+    """Stop running `can_spare` for this own work, until a question with a new number comes."""
     tracked.used_question = tracked.question.number if tracked.question else None
 
 

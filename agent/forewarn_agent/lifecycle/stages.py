@@ -17,7 +17,8 @@ class Stage(Enum):
     DRAINED = "drained"
     # Its drain was given up, or undone by a boot or a change. The VM drains again or recovers.
     INTERRUPTED = "interrupted"
-    # No answer undoes this. Own maintenance gets here by a go-ahead after its drain.
+    # No later answer from the control plane undoes this. Own work gets here by a go-ahead after its
+    # drain.
     APPROVED = "approved"
     STARTED = "started"
     # It has gone, and was to delete or evict the VM, which stays drained for a grace period.

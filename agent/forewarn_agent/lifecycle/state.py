@@ -80,7 +80,7 @@ class Asker:
     # Empty unless the command ran under sudo.
     user: str
     reason: str
-    # What this person's request may pass. That ends with the request.
+    # The checks that this person chose to override. They apply again once the request ends.
     alone: bool = False
     despite_no: bool = False
 
@@ -130,10 +130,10 @@ class Tracked:
     # Own work: the number of the question whose yes its latest go-ahead used.
     used_question: int | None = None
     sending: str = Sending.NONE
-    # It was approved, or is own maintenance that has had its go-ahead. No answer undoes that.
+    # It was approved, or is own work that has had its go-ahead. No answer undoes that.
     committed: bool = False
     self_approved: bool = False
-    # Own maintenance: when the request lapses unless it is committed.
+    # Own work: when the request lapses unless it is committed.
     lapses_at: float | None = None
     alone: bool = False
     despite_no: bool = False
@@ -154,7 +154,7 @@ class Saved:
     epoch: int = 0
     # No good poll has come since the boot.
     just_booted: bool = True
-    # Nor since this state was made from nothing.
+    # No good poll has come since this state was first created.
     is_new: bool = False
     # IMDS has yet to say, since the boot, that this disk is still on this VM.
     is_unconfirmed: bool = False
@@ -163,10 +163,10 @@ class Saved:
     has_foreign_flag: bool = False
     # The load balancer has had its time to notice.
     traffic_gone: bool = False
-    # The `drain` hook has been started, with no boot, recovery or person's word since.
+    # The `drain` hook has been started, with no boot, recovery or `maintenance end` since.
     drain_ran: bool = False
     recover_running: bool = False
-    # It is stranded, or the hook that it waits for, to recover or after a boot, last failed.
+    # The VM is stranded, or the hook that it is waiting for after a drain or a boot last failed.
     stuck: bool = False
     health: str = Health.UNKNOWN
     # `health` and then `ready` have passed since the boot.
@@ -184,7 +184,7 @@ class Saved:
     malformed: tuple[str, ...] = ()
     journal: tuple[JournalEntry, ...] = ()
     retiring: bool = False
-    # The control plane has heard that.
+    # The control plane has heard that the VM is retiring.
     retired: bool = False
     work: WorkReport = field(default_factory=WorkReport)
 
@@ -203,9 +203,10 @@ class Saved:
     clock_skew_s: int = 0
     # `Now.mono` when the agent first ran in this boot.
     first_run_at: float = 0
-    # For the journal's last entries, made with no `clock_anchor`: `Now.mono`, if of this boot.
+    # One value for each of the journal's last entries that were made with no `clock_anchor`: the
+    # entry's `Now.mono`, or None if it is from an earlier boot.
     untimed: tuple[float | None, ...] = ()
-    # Of the entry before those.
+    # The time of the last entry before the untimed entries.
     last_true_time: float = 0
 
     def copy(self) -> "Saved":
@@ -243,7 +244,7 @@ class Replied:
     reply: Reply
     ended_at: float
     ask_again_at: float
-    # How many times running the hook has said no to this question.
+    # How many times in a row the hook has said no to this question.
     refusals: int
 
 
@@ -295,10 +296,10 @@ class Live:
     started_at: float
     feed: Feed | None = None
     feed_outage: Outage | None = None
-    # The keys of neighbours' events that need a slot, in the order first seen.
+    # The keys of other VMs' events that need a slot, in the order first seen.
     roll_calls: tuple[str, ...] = ()
     shutting_down: bool = False
-    # While the OS waits: until when it may be kept waiting. Then when it was let go.
+    # How long a shutdown may be delayed, and then when the agent let the shutdown continue.
     shutdown_waits_until: float | None = None
     shutdown_let_go_at: float | None = None
     journal_seq: int = 0
@@ -308,11 +309,11 @@ class Live:
     flag_problem: str = ""
     # Since when a change to the flag file has had no answer.
     flag_asked_at: float | None = None
-    # If it came late: when the load balancer will have had its time to notice.
+    # If the flag file was set late: when the load balancer will have had its time to notice.
     flag_noticed_at: float = LONG_AGO
     left_traffic_at: float | None = None
     health_failures: int = 0
-    # By hook, for those that last failed: how.
+    # For each hook whose last run failed, how it failed.
     hook_failures: dict[str, str] = field(default_factory=dict)
     unbrace_wait: Backoff = field(default_factory=Backoff)
     leader_due_at: float = LONG_AGO

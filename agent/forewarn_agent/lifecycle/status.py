@@ -137,7 +137,7 @@ def _waiting_for(context: Context) -> str:
     if saved.is_unconfirmed:
         return "IMDS to say which VM this is"
     if saved.stage in VmStage.IN_TRAFFIC and flag.trouble(context):
-        return "the flag file to go"
+        return "the flag file to be removed"
     if recovery.is_stranded(context):
         return "a boot, or for you to start the service and run `forewarn-agent maintenance end`"
     if saved.stage == VmStage.SERVING and bracing.is_stuck(context):
@@ -181,7 +181,10 @@ def _standing(context: Context, tracked: Tracked) -> EventStanding:
 def _reason(context: Context, tracked: Tracked) -> tuple[str, str]:
     cause = needs.cause_to_drain(context, tracked)
     if context.handling(tracked.event) is Handling.UNKNOWN:
-        return "unknown_event", "Its type or status is unknown, so it is only reported."
+        return (
+            "unknown_event",
+            "The event's type or status is unknown, so the agent only reports it.",
+        )
     if context.settings.facts.observe:
         return "observing", "The agent only observes."
     if stage_of(tracked) is Stage.STARTED:

@@ -1,4 +1,4 @@
-"""Comparing the drivers' clusters with the group: a member outside it has no share in its limit."""
+"""Finding cluster members that are outside the VM's group, and so outside the group's limits."""
 
 import json
 from collections.abc import Iterable

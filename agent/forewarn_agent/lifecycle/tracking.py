@@ -26,7 +26,7 @@ from forewarn_protocol.sync import Decision, Drain
 # Finished events are remembered, so that one which is listed again is not taken for new.
 MAX_FINISHED_EVENTS: Final = 8
 MAX_MALFORMED_REPORTS: Final = 8
-# A clock corrected by less than this does not undo a forced drain.
+# A clock corrected by less than this does not undo a drain that began at its last moment.
 DUE_HYSTERESIS_S: Final = 120.0
 
 
@@ -117,7 +117,13 @@ def end_as_struck(context: Context, tracked: Tracked) -> None:
         end(context, tracked, "finished", "The event has finished.")
     else:
         reason, how = _hit(context, tracked)
-        end(context, tracked, reason, f"The VM booted and the event has gone, so it struck {how}.")
+        end(
+            context,
+            tracked,
+            reason,
+            "The VM has booted and the event has left the feed, so Azure must have started the "
+            f"event {how}.",
+        )
 
 
 def watch_deadlines(context: Context) -> None:
@@ -151,7 +157,10 @@ def _watch_deadline(context: Context, tracked: Tracked) -> None:
 
 
 def _follow_new_ids(context: Context, own: dict[str, Event]) -> None:
-    """An event that starts under a new id, in the poll that drops its old one, keeps the old."""
+    """Azure may start an event under a new id.
+
+    If the old id leaves the feed in the same poll, treat the two as one event, under the old id.
+    """
     events = context.saved.events
     for key, event in list(own.items()):
         if key in events or not event.started:
@@ -162,8 +171,8 @@ def _follow_new_ids(context: Context, own: dict[str, Event]) -> None:
             for each in missing
             if each.listed and each.event.terms == event.terms and each.alias not in own
             if each.event.source == event.source
-            # One that started under its own id has ended, and this is another like it.
-            # So it may have, unseen, while polls failed.
+            # An event that had started under its own id has ended, so this is a different event.
+            # The same may have happened unseen while polls were failing.
             if each.alias or not (each.event.started or context.live.feed_outage)
         ]
         if same:
@@ -172,7 +181,7 @@ def _follow_new_ids(context: Context, own: dict[str, Event]) -> None:
 
 
 def _from_azure(event: Event) -> Event:
-    """Only `maintenance begin` raises own maintenance. In the feed, it is an unknown event."""
+    """Only `maintenance begin` raises own work. In the feed, such an event counts as unknown."""
     if event.source != EventSource.LOCAL and event.type != EventType.MAINTENANCE:
         return event
     return replace(event, type=f"Unknown:{event.type}"[:MAX_NAME_CHARS], source="Unknown")
@@ -258,9 +267,12 @@ def _record_riding_out(context: Context, tracked: Tracked) -> None:
     if needs.cause_to_drain(context, tracked):
         return
     if handling is Handling.RIDE_OUT:
-        reason, message = "by_policy", "Policy rides out a Freeze of this length, with no drain."
+        reason, message = (
+            "by_policy",
+            "The policy says to ride out a Freeze of this length, with no drain.",
+        )
     elif handling is Handling.DRAIN_IF_ROOM and tracked.due:
-        reason, message = "no_slot", "The Freeze had no slot in time, so it is ridden out."
+        reason, message = "no_slot", "The Freeze got no slot in time, so it is ridden out."
     else:
         return
     tracked.ridden_out = True
@@ -283,8 +295,8 @@ def _describe(event: Event) -> str:
     if event.is_shutdown:
         return "that the OS is shutting down."
     if event.is_maintenance:
-        return f"a request for own maintenance: {event.description or 'no reason given'}."
-    deadline = "" if event.not_before is None else f", not before {iso_time(event.not_before)}"
+        return f"a request for own work: {event.description or 'no reason given'}."
+    deadline = "" if event.not_before is None else f", due at {iso_time(event.not_before)}"
     others = len(event.terms.vms) - 1
     shared = f", shared with {others} more VM{'s' if others > 1 else ''}" if others else ""
-    return f"a {event.source} {event.type}, {event.status}{deadline}{shared}."
+    return f"a {event.source} {event.type} ({event.status}){deadline}{shared}."

@@ -1,4 +1,4 @@
-"""Own maintenance that the control plane orders, and the task that it may name."""
+"""Own work that the control plane orders, and the task that it may name."""
 
 from dataclasses import replace
 from typing import Final
@@ -35,7 +35,7 @@ def on_order(context: Context, order: WorkOrder | None) -> None:
 def on_restart(context: Context, *, has_booted: bool) -> None:
     work = context.saved.work
     if work.state == Work.RUNNING:
-        cause = "a boot" if has_booted else "the agent's stopping"
+        cause = "a boot" if has_booted else "a stop of the agent"
         _fail(context, "cut_short", f"The task was cut short by {cause}.")
     elif work.state in (Work.AWAITS_REBOOT, Work.REBOOTING) and has_booted:
         _succeed(context, "rebooted", "The VM has rebooted after its task.")
@@ -62,7 +62,7 @@ def on_finished(context: Context, result: TaskFinished) -> None:
 
 
 def on_reboot_blocked(context: Context, by: str) -> None:
-    """The turn is at work again, and a release that it had for the reboot is void."""
+    """The work counts as running again, and any go-ahead for its reboot is void."""
     message = clean_text(f"The reboot waits for {by}.", MAX_OUTPUT_CHARS // 2)
     _enter(context, Work.RUNNING, message)
     orders = context.live.orders
@@ -71,7 +71,7 @@ def on_reboot_blocked(context: Context, by: str) -> None:
 
 
 def let_go(context: Context) -> None:
-    """End each event whose order has gone or whose task is done, but none in mid-work."""
+    """End each event whose order has gone or whose task is done, unless work is running."""
     orders, work = context.live.orders, context.saved.work
     for tracked in context.listed:
         event = tracked.event
@@ -79,11 +79,16 @@ def let_go(context: Context) -> None:
         if not event.is_ordered or is_at_work:
             continue
         if _is_done(context, event):
-            tracking.end(context, tracked, "ended", "Its task is done.")
+            tracking.end(context, tracked, "ended", "The VM's task is done.")
             needs.await_next_event(context)
         elif orders is not None and all(each.event.key != event.key for each in orders):
             reason = "ended" if tracked.committed else "withdrawn"
-            tracking.end(context, tracked, reason, "The control plane no longer holds the VM.")
+            tracking.end(
+                context,
+                tracked,
+                reason,
+                "The control plane no longer asks for the VM to be drained.",
+            )
             needs.await_next_event(context)
 
 
@@ -108,7 +113,7 @@ def report(context: Context) -> WorkReport | None:
     has_order = any(each.event.is_ordered for each in context.listed)
     work = replace(context.saved.work, run=_this_run(context) if has_order else "")
     if work.state == Work.AWAITS_REBOOT and not _is_drained(context, work.event_id):
-        # It asks for the reboot's release only once it has drained again.
+        # The VM asks for the reboot's go-ahead only once it has drained again.
         work = replace(work, state=Work.RUNNING)
     return None if work == WorkReport() else work
 
@@ -184,7 +189,7 @@ def _start(context: Context, order: WorkOrder) -> None:
     context.saved.work = replace(work, event_id=event.key, attempt=order.attempt)
     sparing.on_go_ahead_used(context.saved.events[event.key])
     if order.task not in context.settings.facts.tasks:
-        _fail(context, "failed", "This VM does not declare the task.")
+        _fail(context, "failed", "This VM's config does not declare the task.")
         return
     journal.record(context, Step.TASK_STARTED, "ordered", f"The task {order.task} began.", event)
     context.actions.append(RunTask(order.task, hooks.environment_for(context, event)))

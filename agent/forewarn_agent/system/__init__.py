@@ -1,4 +1,4 @@
-"""All that differs between operating systems. No other module asks which one it is on."""
+"""Most of what differs between operating systems, behind one interface."""
 
 import sys
 

@@ -40,8 +40,9 @@ _SERVICE_PATH: Final = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:
 _FIRST_PASSED_FD: Final = 3
 _PROBE_FD_NAME: Final = "FDNAME=probe"
 # Leaves a watcher in the hook's session, reading a pipe from the agent, and then becomes the hook.
-# If the pipe closes with no word, the agent has died, and the watcher kills the session. So an
-# orphan cannot overlap its rerun, and that rests on no pid file, which a full disk could lose.
+# If the pipe closes with nothing written, the agent has died, and the watcher kills the session.
+# So an orphaned hook cannot overlap its rerun. This needs no pid file, which a full disk could
+# lose.
 _WATCHED: Final = """
 exec 3<&0 </dev/null
 ( {
@@ -174,7 +175,11 @@ def launch_problem(program: Path) -> str:
     if first_line.startswith(b"\xef\xbb\xbf#!"):
         return f"{program} starts with a byte order mark. Save it as UTF-8 without one"
     if not first_line.startswith(b"#!"):
-        return "" if first_line.startswith(b"\x7fELF") else f"{program} has no #! line. Add one"
+        return (
+            ""
+            if first_line.startswith(b"\x7fELF")
+            else f"{program} has no #! line. Start it with a line such as #!/bin/sh"
+        )
     if first_line.endswith(b"\r\n"):
         return f"{program} has Windows line endings. Save it with LF endings"
     interpreter = os.fsdecode(b"".join(first_line[2:].split()[:1]))
@@ -271,7 +276,7 @@ class ProcessTree:
         self._end(with_daemons=True)
 
     def stop(self) -> None:
-        """With the agent: not a daemon in a session of its own, such as a starting database."""
+        """When the agent stops: spare any daemon with its own session, such as a database."""
         self._end(with_daemons=False)
 
     def _end(self, *, with_daemons: bool) -> None:
@@ -299,7 +304,7 @@ def _family(session: int, known: set[int], with_descendants: bool) -> set[int]:
 
 
 def _is_at_work(pid: int) -> bool:
-    """Not if it is our own watcher, or has ended and only waits to be reaped."""
+    """Whether the process is running. Our own watcher and a zombie do not count."""
     try:
         state = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0]
         return state != b"Z" and _WATCHED.encode() not in Path(f"/proc/{pid}/cmdline").read_bytes()

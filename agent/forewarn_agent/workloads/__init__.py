@@ -1,1 +1,1 @@
-"""The drivers. Each hook runs in a process of its own, and the agent imports none of this."""
+"""The drivers. Each hook runs in its own process, but the agent runs idle checks on threads."""

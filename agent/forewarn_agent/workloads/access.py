@@ -91,8 +91,8 @@ def remedy(error: Exception, *, is_secure: bool) -> str:
         return " The server does not use TLS, so correct the URL's scheme."
     if isinstance(error, (ssl.SSLError, ConnectionResetError, HTTPException)):
         if is_secure:
-            return " If it wants a client certificate, set cert_file and key_file."
-        return " If it uses TLS, correct the URL's scheme and set ca_file."
+            return " If the server wants a client certificate, set cert_file and key_file."
+        return " If the server uses TLS, correct the URL's scheme and set ca_file."
     return ""
 
 

@@ -36,7 +36,10 @@ class Driver:
         self.patience_s: float = settings["hook_timeout_s"] * (1 - LAST_WORDS_SHARE)
 
     def is_stopped(self) -> bool:
-        """Then `drain` and `brace` have nothing to move, and must not hold up a repair."""
+        """Whether the workload is stopped.
+
+        If so, `drain` and `brace` succeed at once, so that they do not delay a repair.
+        """
         return False
 
     def members(self) -> dict[str, list[str]]:
@@ -64,7 +67,7 @@ class Driver:
 
 
 def wait_for(attempt: Callable[[], T], limit_s: float, every_s: float = POLL_S) -> T:
-    """Repeats `attempt` until it does not fail. Past the limit, its failure is the caller's."""
+    """Repeats `attempt` until it does not fail. Past the limit, raises its last failure."""
     deadline = time.monotonic() + limit_s
     while True:
         try:

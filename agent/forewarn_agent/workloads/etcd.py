@@ -69,7 +69,7 @@ class Etcd(Driver):
         return self._step_down(bracing=True)
 
     def leader(self) -> None:
-        require(_leads(self._status()), "This member does not lead.")
+        require(_leads(self._status()), "This member is not the leader.")
 
     def health(self) -> None:
         require(self._status().get("leader"), "This member knows no leader.")
@@ -112,7 +112,7 @@ class Etcd(Driver):
     def _step_down(self, *, bracing: bool) -> str:
         own = self._status()
         if not _leads(own):
-            return "This member does not lead, and goes on voting."
+            return "This member is not the leader, and goes on voting."
         if not self._voters:
             return "This member is the only voter."
         fit = {
@@ -121,12 +121,12 @@ class Etcd(Driver):
             if voter and _keeps_up(voter, _voter(own))
         }
         best = self.occasion.successors(fit, bracing=bracing)
-        require(best, f"None of {listed(self._voters)} is caught up and free to take the lead.")
+        require(best, f"None of {listed(self._voters)} is caught up and free to become the leader.")
         target = self._voters[best[0]]["ID"]
         self._ask("/v3/maintenance/transfer-leadership", {"targetID": target}, MOVE_S)
-        moved = f"{best[0]} has not taken the lead."
+        moved = f"{best[0]} has not become the leader."
         wait_for(lambda: require(self._status().get("leader") == target, moved), MOVE_S)
-        return f"Moved the lead to {best[0]}."
+        return f"Moved leadership to {best[0]}."
 
     def _survey(self, own: Any) -> dict[str, Voter | None]:
         voters, position = self._voters, _voter(own).position
@@ -147,7 +147,8 @@ class Etcd(Driver):
         for url in urls:
             try:
                 status = self._server(url, PEER_TIMEOUT_S).ask("POST", _STATUS, {})
-                # A member may also advertise localhost, where this one would answer for it.
+                # A member may also advertise localhost, where the local member would answer
+                # instead.
                 if status["header"]["member_id"] == member["ID"]:
                     return _voter(status, "raftAppliedIndex")
             except Failed as unanswered:

@@ -27,7 +27,7 @@ class Going(NamedTuple):
         return [*self.members.intersection(names), *self.unmatched]
 
     def spares(self, names: Iterable[str]) -> int:
-        """How many of these members are sure to stay. It may be less than none."""
+        """How many of these members are sure to stay. The number may be negative."""
         return len(set(names) - self.members) - len(self.unmatched)
 
 
@@ -39,7 +39,7 @@ class Occasion:
         self.vm_name = told("VM_NAME")
         self.type = told("EVENT_TYPE")
         self.is_forced = told("FORCED") == "1"
-        # Own maintenance has no deadline, and an unknown length may be any length.
+        # Own work has no deadline, and an unknown length may be any length.
         self._deadline = time.monotonic() + float(told("SECONDS_LEFT") or math.inf)
         duration_s = float(told("DURATION") or -1)
         self.duration_s = duration_s if duration_s >= 0 else math.inf
@@ -87,7 +87,10 @@ class Occasion:
         return Going(frozenset(gone), tuple(unmatched))
 
     def turn_of(self, names: Iterable[str]) -> float:
-        """When the peer with any of these names or addresses is next hit. Later is better."""
+        """When the peer with any of these names or addresses has its next event.
+
+        Later is better.
+        """
         names = list(names)
         turns = (
             turn

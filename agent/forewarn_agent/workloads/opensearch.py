@@ -1,6 +1,7 @@
 """An OpenSearch or Elasticsearch node.
 
-Each drained node leaves its name in the cluster's settings, and the last one back lifts the hold.
+A drain pauses replica allocation, which this module calls a hold. Each drained node leaves its
+name in the cluster's settings, and the last node to come back lifts the hold.
 """
 
 import re
@@ -72,7 +73,7 @@ class OpenSearch(Driver):
         return self._release(self._mark)
 
     def leader(self) -> None:
-        require(self._manager() == self._node[0], "This node does not manage the cluster.")
+        require(self._manager() == self._node[0], "This node is not the cluster manager.")
 
     def health(self) -> None:
         """Deleting a VM shuts it down, and no `recover` follows. So the manager ends old holds."""
@@ -162,7 +163,7 @@ class OpenSearch(Driver):
         return cluster, hosts
 
     def _place_replicas(self, cluster: view.Cluster | None = None) -> None:
-        """Our own hold must not keep back a copy that we wait for. A command passes the hold."""
+        """Our own hold must not keep back a copy that we wait for. A reroute ignores the hold."""
         values = self._settings()[1]
         if WAS not in values or values.get(ALLOCATION) != HELD:
             return
@@ -192,8 +193,10 @@ class OpenSearch(Driver):
         else:
             return f"Flushed, and left allocation at {now}, as a person set it"
         is_held = self._settings()[1].get(ALLOCATION, UNSET).lower() not in (UNSET, "all")
-        require(is_held, f"{ALLOCATION} was changed again at once.")
-        return "Held back allocation, and flushed"
+        require(
+            is_held, f"{ALLOCATION} was changed by something else just after the driver had set it."
+        )
+        return "Paused replica allocation, and flushed"
 
     def _release(self, *marks: str) -> str:
         layer, values = self._settings()
@@ -201,18 +204,16 @@ class OpenSearch(Driver):
             self._put(layer, dict.fromkeys(over))
             layer, values = self._settings()
         if holders := _holders(values):
-            return f"Allocation stays held for {listed(holders)}."
+            return f"Replica allocation stays paused for {listed(holders)}."
         if WAS not in values:
-            return "There was no hold to lift."
+            return "Forewarn had not paused replica allocation."
         was = None if values[WAS] == UNSET else values[WAS]
         is_ours = values.get(ALLOCATION) == HELD
         self._put(layer, {WAS: None, **({ALLOCATION: was} if is_ours else {})})
         # Settings have no compare-and-swap, and another node may have drained just now.
         if is_ours and _holders(self._settings()[1]):
             self._put(layer, {ALLOCATION: HELD, WAS: values[WAS]})
-        return (
-            "Lifted the hold on allocation." if is_ours else "Left allocation as a person set it."
-        )
+        return "Resumed replica allocation." if is_ours else "Left allocation as a person set it."
 
     def _require_joined(self) -> None:
         require(self._manager(), "This node has not joined a cluster.")

@@ -1,7 +1,7 @@
 """A Pacemaker node. Standby moves its resources, and leaves it voting in Corosync.
 
-Pacemaker reads `standby` in any letter case, and its tools write "on" or "true". So the spelling
-is the mark, and a standby that a person sets, before or after, is theirs.
+Pacemaker reads `standby` in any letter case, and its tools write "on" or "true". So this driver
+marks its own standby with an unusual spelling, and never lifts a standby that a person has set.
 """
 
 import re
@@ -53,14 +53,21 @@ class Pacemaker(Driver):
         shown = run("corosync-cmapctl", "-g", "runtime.config.totem.token")
         token_s = int(shown.split()[-1]) / 1000
         if self.occasion.duration_s < token_s:
-            return f"Stays as it is: Corosync waits {token_s:g} s for a node."
+            return (
+                f"Moved nothing: Corosync waits {token_s:g} s for a node, which is longer than "
+                "the Freeze."
+            )
         status = _status()
         # An idle node stays, or a Freeze of every node would leave the resources nowhere to run.
         if not self._own_work(status):
             return "Nothing that could move runs here."
         nodes = (each.attrib for each in status.iterfind("nodes/node[@online='true']"))
         peers = {each["name"]: () for each in nodes if each["name"] != self._node}
-        require(self.occasion.successors(peers, bracing=True), "Every other node is hit first.")
+        require(
+            self.occasion.successors(peers, bracing=True),
+            "No other node can take over: each is out, or has an event that is due no later than "
+            "this Freeze.",
+        )
         return self._stand_by(BRACED)
 
     def unbrace(self) -> str:
@@ -70,7 +77,7 @@ class Pacemaker(Driver):
         """The node with the first promoted resource, or else with the first that runs only once."""
         work = view.work_in(_status())
         first = min(work, key=lambda name: not name.endswith(" (promoted)"), default="")
-        require(self._node in work.get(first, ()), "This node does not lead.")
+        require(self._node in work.get(first, ()), "This node is not the leader.")
 
     def health(self) -> None:
         require(self._own(_status()).get("online") == "true", f"{self._node} is not online.")
@@ -171,7 +178,9 @@ class Pacemaker(Driver):
             if not is_late:
                 self._lift(mark)
             raise Failed(f"No other node started {listed(stranded)}.")
-        whose = "standby" if mark in self._standby().values() else "a standby that it did not set"
+        whose = (
+            "standby" if mark in self._standby().values() else "a standby that Forewarn did not set"
+        )
         moves = listed(f"{name} to {listed(work[name])}" for name in moving)
         return f"Nothing runs on {self._node}, which is in {whose}." + f" Moved {moves}." * bool(
             moves

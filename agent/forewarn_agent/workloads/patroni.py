@@ -24,7 +24,7 @@ SWITCHOVER_S: Final = 90
 PROMOTION_S: Final = 30
 _DOWN: Final = ("stopped", "start failed", "crashed", "creating replica")
 _PAUSED: Final = "Patroni is paused, so its leader is left alone. Run patronictl resume."
-_NO_HEIR: Final = "No replica is streaming, caught up and free to take the lead."
+_NO_HEIR: Final = "No replica is streaming, caught up and free to become the leader."
 _DELAY: Final = re.compile(r"^recovery_min_apply_delay *= *'?[0.]*[1-9]", re.MULTILINE)
 
 
@@ -36,15 +36,18 @@ class Patroni(Driver):
         return self._switch_over(bracing=False)
 
     def brace(self) -> str:
-        """A switchover ends every session, so it is for a Freeze that could cost the lease."""
+        """A switchover ends every session, so do it only if the Freeze could cost the lock."""
         timing = (view.setting(self._config, key) for key in ("ttl", "loop_wait", "retry_timeout"))
         spare_s = next(timing) - sum(timing)
         if self._leads() and self.occasion.duration_s <= spare_s:
-            return f"Stays the leader: its lease can spare {spare_s} s."
+            return (
+                "This member stays the leader, since its leader lock can outlast a pause of "
+                f"{spare_s} s."
+            )
         return self._switch_over(bracing=True)
 
     def leader(self) -> None:
-        require(self._leads(), "This member does not lead.")
+        require(self._leads(), "This member is not the leader.")
 
     def health(self) -> None:
         state = self._status()["state"]
@@ -103,16 +106,19 @@ class Patroni(Driver):
             advice = "Check cert_file, and Patroni's restapi.allowlist."
         refused = f"Patroni would answer {status} to a switchover. {advice}"
         require(status == HTTPStatus.BAD_REQUEST, refused)
-        return f"This member may switch over, and reaches {listed(members)}."
+        return f"This member is allowed to request a switchover, and reaches {listed(members)}."
 
     def _switch_over(self, *, bracing: bool) -> str:
         if not self._leads():
             # An earlier run may have been cut short, with the new leader not yet serving.
             with suppress(Failed):
                 limit_s = min(PROMOTION_S, self.occasion.seconds_left / 2)
-                return f"This member does not lead. {wait_for(self._other_leader, limit_s)} does."
+                return (
+                    "This member is not the leader. The leader is "
+                    f"{wait_for(self._other_leader, limit_s)}."
+                )
             require(not self._leads(), "This member has just become the leader.")
-            return "This member does not lead, and reaches no other that does."
+            return "This member is not the leader, and cannot reach a leader."
         cluster, hosts = self._replication()
         if len(hosts) == 1 and not cluster.missing:
             return "Patroni lists no replica to switch over to."
@@ -145,7 +151,7 @@ class Patroni(Driver):
         )
         require(
             members[name]["role"] not in view.LEADING or view.is_serving(own),
-            f"This member has the leader's lease, but PostgreSQL is not serving: {own['state']}.",
+            f"This member has the leader lock, but PostgreSQL is not serving: {own['state']}.",
         )
         expected = self.occasion.driver_counts.get("patroni", 0)
         hosts = {each: _hosts(member) for each, member in members.items()}
@@ -190,9 +196,9 @@ class Patroni(Driver):
         return str(name)
 
     def _other_leader(self) -> str:
-        require(not self._leads(), "This member still leads.")
+        require(not self._leads(), "This member is still the leader.")
         leader = _leader_of(self._members())
-        unpromoted = f"{leader['name']} has the lease, and has not been promoted."
+        unpromoted = f"{leader['name']} has the leader lock, but has not been promoted."
         require(view.is_serving(self._status(leader)), unpromoted)
         return str(leader["name"])
 

@@ -65,7 +65,7 @@ def replayed(status: Any) -> int:
 
 
 def is_serving(status: Any) -> bool:
-    """For the member that has the lease."""
+    """For the member that has the leader lock."""
     return bool(status["state"] == "running" and status["role"] != "replica")
 
 

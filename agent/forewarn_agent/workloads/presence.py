@@ -34,7 +34,10 @@ def is_down(url: str, program: str, arguments: str = "", usual_port: int = 0) ->
     """A refusal alone proves nothing: the server may listen elsewhere, or outlive its manager."""
     if not is_refused(url, usual_port):
         return False
-    unasked = f"Nothing listens at {url}, yet the server runs here. Check url and what serves it."
+    unasked = (
+        f"Nothing listens at {url}, yet the server runs here. Check url, and the program that "
+        "should listen there."
+    )
     require(not is_running(program, arguments), unasked)
     return True
 

@@ -18,7 +18,8 @@ from forewarn_agent.workloads.redis_view import MAX_LAG_BYTES, Table, place_of
 from forewarn_agent.workloads.resp import Redis, Refused
 from forewarn_agent.workloads.sparing import once_settled, require_leader
 
-# Added to a replica's priority, so that Sentinel prefers any other. The sum is its own mark.
+# Added to a replica's priority, so that Sentinel prefers any other. A priority above this also
+# shows that the driver changed it.
 LAST_RESORT: Final = 1_000_000
 # Sentinel reads each server's id and priority every ten seconds.
 STEER_S: Final = 12
@@ -26,7 +27,7 @@ CATCH_UP_S: Final = 2
 FAILOVER_S: Final = 20
 # Sentinels tell each other every two seconds.
 SPREAD_S: Final = 3
-# It outlasts those three, and ends by itself if the driver is killed.
+# The pause of writes outlasts the three waits above, and ends by itself if the driver is killed.
 PAUSE_S: Final = 30
 QUICK_POLL_S: Final = 0.02
 _NO_HEIR: Final = "No replica is in sync and free to take over."
@@ -95,7 +96,9 @@ class RedisSentinel(RedisCluster):
             return "This VM has only a Sentinel, which reaches its quorum."
         version = self._local.info()["redis_version"]
         can_pause = tuple(map(int, version.split(".")[:2])) >= (6, 2)
-        require(can_pause, f"Redis {version} cannot pause writes. That takes 6.2.")
+        require(
+            can_pause, f"Redis {version} cannot pause writes. The driver needs Redis 6.2 or later."
+        )
         replicas = self._replicas(self._master())
         for server in (self._local, *map(self._peer, replicas.values())):
             _priority(server)
@@ -131,7 +134,7 @@ class RedisSentinel(RedisCluster):
         self.require_group(hosts)
 
         def greet(name: str) -> None:
-            # One that wants another password is running too.
+            # A Sentinel that wants another password is running too.
             with suppress(Refused):
                 self._connect("sentinel_url", others[name])("PING")
 
@@ -243,7 +246,7 @@ class RedisSentinel(RedisCluster):
         return successor["ip"], successor["port"]
 
     def _begin_failover(self, name: str) -> None:
-        """Fails only if none can be under way. An earlier run may have begun one."""
+        """Fails only if no failover can be under way. An earlier run may have begun a failover."""
         try:
             self._sentinel("SENTINEL", "FAILOVER", name)
         except Failed as failure:

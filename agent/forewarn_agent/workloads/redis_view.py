@@ -69,7 +69,7 @@ def replication(
         flaws = {
             "has replica-priority 0": info.get("slave_priority") == "0",
             "is not in sync": not follows,
-            "is down to Sentinel": known.get(place, {}).get("flags", "slave") != "slave",
+            "is down, according to Sentinel": known.get(place, {}).get("flags", "slave") != "slave",
             f"is {lag} bytes behind": lag > MAX_LAG_BYTES,
         }
         return Server(

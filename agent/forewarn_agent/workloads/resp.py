@@ -47,7 +47,8 @@ class Redis:
     def _sign_in(self, stream: BufferedRWPair) -> None:
         if file := self._settings.get("password_file"):
             login = ("AUTH", *filter(None, [self._settings.get("user")]), secret(file))
-            # A Sentinel often has no password or users. One that has will refuse the command.
+            # A Sentinel often has no password or users. A Sentinel that needs a password will
+            # refuse the command.
             with suppress(Refused):
                 self._exchange(stream, login)
 

@@ -58,7 +58,7 @@ def load(name: str) -> type[Driver]:
 def _run_one(part: Part, driver: Driver, hook: str) -> str | None:
     if not part.settings.get(BROUGHT_IN) or _members(driver) is not None:
         return _call(part, driver, hook)
-    # Nobody asked for this driver, so missing keys may hold up a release and nothing else.
+    # Nobody asked for this driver, so missing keys fail only `can_spare` and `check`.
     if hook not in ("can_spare", "check"):
         return None
     try:
@@ -107,7 +107,7 @@ def _members(driver: Driver) -> dict[str, list[str]] | None:
 
 
 def _survey(parts: Sequence[Part], environment: Mapping[str, str]) -> str:
-    """As JSON: the drivers at work, and their clusters' members that match no VM of the group.
+    """As JSON: the active drivers, and their clusters' members that match no VM of the group.
 
     `outsiders` is null if a cluster did not answer and the others show none.
     """

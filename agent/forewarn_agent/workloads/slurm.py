@@ -1,4 +1,4 @@
-"""A Slurm compute node. The reason that it is drained for is the mark."""
+"""A Slurm compute node. The driver knows its own drain by the node's Reason field."""
 
 import re
 import socket
@@ -65,7 +65,7 @@ class Slurm(Driver):
     def _empty(self) -> str:
         states, reason = self._state()
         if states & _OUT and not reason.startswith(REASON):
-            done = f"Left {self._node} out for its own reason"
+            done = f"Left {self._node} out of service for a reason that Forewarn did not set"
         else:
             self._update("State=DRAIN", f"Reason={REASON} {self.occasion.type}")
             require("DRAIN" in self._state()[0], f"Slurm has not drained {self._node}.")
@@ -89,7 +89,9 @@ class Slurm(Driver):
         if not states & _OUT:
             return f"{self._node} is in service."
         if not reason.startswith(REASON):
-            return f"Left {self._node} out for its own reason: {reason}"
+            return (
+                f"Left {self._node} out of service for a reason that Forewarn did not set: {reason}"
+            )
         self._update("State=RESUME")
         require(not self._state()[0] & _OUT, f"Slurm has not resumed {self._node}.")
         return f"Resumed {self._node}."
@@ -158,7 +160,11 @@ class Slurm(Driver):
             return str(self.settings["node"])
         host = socket.gethostname().partition(".")[0]
         names = run("scontrol", "show", "aliases", host).split()
-        require(len(names) <= 1, f"This host is {listed(names)} to Slurm. Choose one with node.")
+        require(
+            len(names) <= 1,
+            f"This host is {listed(names)} to Slurm. Choose one name with the key node in "
+            "[workload].",
+        )
         return names[0] if names else host
 
 

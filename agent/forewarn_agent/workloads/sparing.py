@@ -69,7 +69,7 @@ class Server(NamedTuple):
     leads: bool = False
     # The leader feeds it, and could wait for it before acknowledging a write.
     confirms: bool = False
-    # Why it could not take the lead now, such as "is not streaming". Empty if it could.
+    # Why it could not become the leader now, such as "is not streaming". Empty if it could.
     unfit: str = ""
     # Whether the cluster would promote it if the leader were lost.
     is_electable: bool = True
@@ -111,13 +111,13 @@ def require_leader(view: Replication, going: Going, *, is_drained: bool) -> None
     if view.own.leads or (not view.own.unfit and (leader_goes or going.unmatched)):
         heirs = going.spares(each.name for each in replicas if not each.unfit) + (not leader_goes)
         flaws = [f"{each.name} {each.unfit}" for each in replicas if each.unfit]
-        whose = "this one" if view.own.leads else leader.name
-        lack = f"No other {view.cluster} server could take the lead from {whose}"
+        whose = "this server" if view.own.leads else leader.name
+        lack = f"No other {view.cluster} server could take over as leader from {whose}"
         require(heirs > 0, f"{lack}{_losses(view, going, flaws)}.")
     confirming = [each.name for each in replicas if each.confirms]
     is_writable = len(confirming) + view.own.confirms >= view.needed
     if view.needed and is_writable and (view.own.leads or view.own.confirms):
-        # The replica that takes the lead no longer confirms.
+        # The replica that becomes the leader no longer confirms.
         left = max(0, going.spares(confirming) - leader_goes)
         flaws = [f"{each.name} is not replicating" for each in replicas if not each.confirms]
         lack = f"{view.cluster} would stop taking writes, with {left} of the {view.needed} replicas"

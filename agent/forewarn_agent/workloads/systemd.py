@@ -59,7 +59,9 @@ class Systemd(Driver):
                         run("systemctl", "kill", "--signal=SIGKILL", "--", unit)
         wait_for(require_stopped, self.patience_s)
         unclean = [f"{unit} ({f['Result']})" for unit, f in _show(running).items() if _broke(f)]
-        return f"Stopped {listed(running)}." + (f" Not cleanly: {listed(unclean)}." * bool(unclean))
+        return f"Stopped {listed(running)}." + (
+            f" These did not stop cleanly: {listed(unclean)}." * bool(unclean)
+        )
 
     def recover(self) -> str:
         """By the marks, since after a boot systemd may not have loaded a unit that we stopped."""
@@ -97,7 +99,7 @@ class Systemd(Driver):
             unnamed = _running(_show(_related([facts], ["TriggeredBy"]) - affected.keys()))
             require(not unnamed, f"{listed(unnamed)} would start {unit} again. Add it to units.")
         limits = (f"{u} ({affected[u].get('TimeoutStopUSec', '0')})" for u in _running(affected))
-        return f"Running, with this long to stop: {listed(limits)}."
+        return f"These units are running, each with its time limit for stopping: {listed(limits)}."
 
     def _named(self) -> dict[str, Facts]:
         units = _show(self.settings["units"])

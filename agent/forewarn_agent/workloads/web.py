@@ -32,7 +32,7 @@ class Web(Driver):
         try:
             wait_for(lambda: require(not self._open(), "Connections are open."), limit_s)
         except Failed:
-            return f"Went on after {limit_s:.0f} s. Connections still open: {self._open()}."
+            return f"Stopped waiting after {limit_s:.0f} s. Connections still open: {self._open()}."
         return "No connection is left open."
 
     def health(self) -> None:

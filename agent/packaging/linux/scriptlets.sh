@@ -28,7 +28,8 @@ remove_bytecode() {
     find "$root/usr/lib/forewarn-agent" -name __pycache__ -prune -exec rm -r {} +
 }
 
-# The service's user may be one who cannot write it. An image may be built on another kind of CPU.
+# Compile now, since the service's user may not be able to write bytecode. A failure is ignored,
+# since an image may be built on another kind of CPU.
 add_bytecode() {
     library=$root/usr/lib/forewarn-agent
     (umask 022 && "$library/python/bin/python3" -I -OO -X no_debug_ranges -m compileall -q "$library") || true
@@ -63,11 +64,11 @@ after_upgrade() {
         forewarn-agent --service restart ||
             say "The new version did not start. See: journalctl -u $unit"
     else
-        say "The agent was not restarted. Mend that, and run: systemctl restart $unit"
+        say "The agent was not restarted. Fix the problem above, and run: systemctl restart $unit"
     fi
 }
 
-# The sample config names the usual state_dir, which is all that these need of a broken config.
+# If the config is broken, use the sample. It gives the usual state_dir, which is all that is needed.
 ask_agent() {
     code=0
     agent "$@" || code=$?

@@ -98,7 +98,7 @@ function Invoke-NewAgent {
 function Get-ReasonToKeep {
     if ("$(Invoke-NewAgent status --json 2>$null)" -match '"running": false') { return }
     Invoke-NewAgent run --dry-run | Out-Host
-    if ($LASTEXITCODE) { return 'The new version could not start. Mend its config' }
+    if ($LASTEXITCODE) { return 'The new version could not start. Fix its config' }
     Invoke-NewAgent --service await-task $TaskWaitSeconds | Out-Host
     if ($LASTEXITCODE) { return 'A task is still running. Let it end' }
 }
