@@ -58,7 +58,7 @@ def _lay_out_help(command: Any, context: Any) -> None:
         # Typer takes off the indent of every line but the first.
         command.epilog = escape(f"\n{heading}{examples}")
     for parameter in command.get_params(context):
-        # Or it would be shown as taking a <bool>.
+        # Otherwise the help would show a flag as taking a <bool>.
         if getattr(parameter, "is_flag", False):
             parameter.metavar = ""
     for each in getattr(command, "commands", {}).values():
@@ -82,7 +82,7 @@ PANELS: Final[Mapping[str, Mapping[str, Command | typer.Typer]]] = {
         "dashboard": dashboard,
     },
     "Step in": {"hold": hold, "release": release, "approve": approve, "forget": forget},
-    "Do your own maintenance": {
+    "Do your own work, such as patching": {
         "roll": _group(
             "Patch or restart a whole group, within its budget.",
             roll.start,

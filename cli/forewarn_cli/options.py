@@ -25,7 +25,7 @@ Audience = Annotated[
         "--audience",
         envvar="FOREWARN_AUDIENCE",
         metavar="URI",
-        help="Its app registration, api://CLIENT_ID. Needed with https.",
+        help="The control plane's app registration, api://CLIENT_ID. Needed with https.",
         rich_help_panel=CONNECTION_PANEL,
     ),
 ]
@@ -33,10 +33,12 @@ AllContexts = Annotated[
     bool,
     typer.Option(
         "--all-contexts",
-        help="Every saved context, side by side.",
+        help="Run against every saved context.",
         rich_help_panel=CONNECTION_PANEL,
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
-Everything = Annotated[bool, typer.Option("--all", help="Sum nothing up: list every row.")]
+Everything = Annotated[
+    bool, typer.Option("--all", help="List every row, even where a list is long.")
+]
 EventId = Annotated[str, typer.Argument(metavar="EVENT", help="An event's id, or the start of it.")]

@@ -34,6 +34,6 @@ def read_policy(path: Path) -> str:
 
 
 def refuse_if_empty(path: Path, text: str, plan: Plan) -> None:
-    """It is what a failed download or redirect leaves, and would lift every floor and window."""
+    """A failed download or redirect leaves an empty file, which would drop every limit set."""
     if plan.diff and not text.strip():
         raise UsageError(f"{path} is empty. To go back to the defaults, put [defaults] in it.")

@@ -19,7 +19,7 @@ def read_duration(text: str, option: str) -> float:
     except ValueError as error:
         raise UsageError(f"{option}: {error}.") from None
     if seconds <= 0:
-        raise UsageError(f"{option} must be longer than nothing, such as 30m.")
+        raise UsageError(f"{option} must be more than zero, such as 30m.")
     return seconds
 
 

@@ -258,7 +258,7 @@ def test_a_version_that_arrives_after_the_plan_is_kept(run, eu, us, file, second
 
     monkeypatch.setattr(ControlClient, "post", raced)
     result = run("policy", "apply", file, ALL, code=1)
-    assert "us (refused). The others have the policy." in result.stderr
+    assert "us (refused). The other contexts have the policy." in result.stderr
     assert run.out("policy", "show", "--context", "eu") == POLICY
     assert "max_unavailable = 3" in run.out("policy", "show", "--context", "us")
 

@@ -153,7 +153,7 @@ def test_a_redirect_is_not_followed(authority):
     with LoopbackServer(elsewhere, tls=authority) as other:
         redirect = Recorder(Response.json({}, 307, {"Location": other.url}))
         with LoopbackServer(redirect, tls=authority) as server:
-            assert "redirects" in Cli(server.url).error("status")
+            assert "answered with a redirect" in Cli(server.url).error("status")
     assert elsewhere.requests == []
 
 

@@ -184,7 +184,7 @@ def test_a_context_is_never_mixed_with_another_address_audience_or_subscription(
         assert words[0] in offline.error("doctor", "--context", "prod", *words, code=2)
     elsewhere = f"/subscriptions/{OTHER}/resourceGroups/a/providers/Microsoft.Compute/x/web"
     refused = offline("enroll", elsewhere, "--observe", code=2).stderr
-    assert "resource id does not give the subscription of the context prod" in refused
+    assert "resource id differs from the subscription of the context prod" in refused
     assert "Say where" in refused
 
 

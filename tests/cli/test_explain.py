@@ -10,11 +10,8 @@ def test_it_names_the_vms_and_events_that_use_the_budget(cli, world):
     events = busy_fleet(world)
     text = flat(cli.out("explain", events["second"].key[:8].lower(), columns=80))
     assert f"Reboot {events['second'].key} in prod/web State queued #2" in text
-    assert (
-        f"web_3 is unavailable (draining), and holds a slot for the Reboot {events['failing'].key}"
-        in text
-    )
-    assert "1 event ahead of it" in text
+    assert f"web_3 is out (draining), and has a slot for the Reboot {events['failing'].key}" in text
+    assert "1 event ahead in the queue" in text
     assert re.search(r"Slot expected [-\d]+ [:\d]+ UTC, in 23m", text)
 
 
@@ -39,8 +36,8 @@ def test_it_lists_every_rule_in_the_way_with_its_remedy(cli, world):
 @pytest.mark.parametrize(
     ("keys", "reason", "advice"),
     [
-        ("max_unavailable_zones = 1", "zones_full", "out in other zones."),
-        ("max_unavailable = 2", "other_zone", "The event goes once the other zone is back"),
+        ("max_unavailable_zones = 1", "zones_full", "out in other zones or fault domains."),
+        ("max_unavailable = 2", "other_zone", "once the VMs of the other zone or fault domain are"),
         ("min_available = 1", "paced", "To go faster, set max_unavailable."),
     ],
 )

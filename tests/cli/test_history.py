@@ -51,7 +51,7 @@ def test_who_forced_this_reboot_last_march_and_under_which_policy(cli, world):
     )
     assert flat(cli.out(*question.split()).splitlines()[1]) == (
         f"2026-03-31T22:15:00Z prod/db db {event.key} Reboot approved forced_by_operator "
-        f"{who} 2 {who} forced it, drained or not."
+        f"{who} 2 {who} forced the approval, without waiting for a drain."
     )
 
 
@@ -145,7 +145,7 @@ def test_contradictions_are_bad_input(cli):
 def test_finding_nothing_is_said_outside_the_pipe(cli):
     result = cli("history")
     assert result.stdout == ""
-    assert "--since looks further back" in result.stderr
+    assert "Use --since to look further back" in result.stderr
     assert cli.json("history") == []
 
 

@@ -59,7 +59,7 @@ def test_the_commands_show_unknown_codes_as_text(ahead, world):
         assert said in explained
     assert "newstep" in cli.out("history")
     assert "newstage" in cli.out("hold", "*", "--for", "1h", "--reason", "Sale")
-    assert "Released *" in cli.out("release", "*")
+    assert "Lifted the hold on *" in cli.out("release", "*")
 
 
 def test_the_dashboards_server_passes_unknown_codes_on(ahead, world):

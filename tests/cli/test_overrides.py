@@ -15,7 +15,7 @@ def test_a_hold_keeps_an_event_back_until_it_is_released(cli, world):
     assert "It covers 1 group: prod/web." in text
     event = announce(world, "Reboot", vm, due_in=86400)
     assert vm.report(event).reason == "held"
-    assert cli.out("release", "prod/*").startswith("Released prod/*, held by ")
+    assert cli.out("release", "prod/*").startswith("Lifted the hold on prod/*, placed by ")
     world.wait(30)
     assert vm.report(event).admission == 1
     assert [r.step for r in world.history(reason="by_operator")] == ["held", "released"]
@@ -28,8 +28,8 @@ def test_a_hold_says_what_it_cannot_stop(cli, world):
     due = announce(world, "Reboot", vms[1], due_in=900)
     asked_for = announce(world, "Reboot", vms[2], due_in=86400, source="User")
     text = cli.out("hold", "prod/web", "--for", "2h", "--reason", "Release")
-    general, _, listed = text.partition("2 open events will go ahead regardless")
-    assert "What it cannot stop An event that falls due." in flat(general)
+    general, _, listed = text.partition("2 open events will go ahead despite the hold")
+    assert "A hold does not stop these events An event that becomes due." in flat(general)
     assert [each.key in listed for each in (distant, due, asked_for)] == [False, True, True]
 
 
@@ -43,7 +43,7 @@ def test_a_hold_says_whether_it_gives_way_and_for_which_events(cli, world, stric
     for vm in vms:
         announce(world, "Reboot", vm, due_in=86400)
     text = flat(cli.out(*words))
-    assert ("It is strict" in text, "It gives way, and alerts" in text) == (strict, not strict)
+    assert ("hold is strict" in text, "the hold gives way" in text) == (strict, not strict)
     assert ("held, gives way in 23h" in text) != strict
     assert ("prod/web (strict)" in cli.out("status")) == strict
     assert [hold["strict"] for hold in cli.json("status")["holds"]] == [strict]
@@ -54,24 +54,30 @@ def test_a_hold_that_matches_nothing_stops_a_pipeline(cli, world, output):
     world.scale_set(2)
     error = cli.error("hold", "web", "--for", "2h", "--reason", "Release", *output)
     assert "No group matches web, so nothing is held. A group is named" in error
-    assert cli.out("release", "web").startswith("Released web")
+    assert cli.out("release", "web").startswith("Lifted the hold on web")
 
 
 @pytest.mark.parametrize(
-    ("words", "verb"),
+    ("words", "verb", "unasked"),
     [
-        (["hold", "prod/web", "--for", "1h", "--reason", "Mine"], "replaces"),
-        (["release", "*"], "lifts"),
+        (["hold", "prod/web", "--for", "1h", "--reason", "Mine"], "replaces", "This replaces"),
+        (["release", "*"], "lifts", "Lifted"),
     ],
 )
-def test_anothers_hold_is_named_first_and_a_person_is_asked(cli, world, monkeypatch, words, verb):
+def test_anothers_hold_is_named_first_and_a_person_is_asked(
+    cli, world, monkeypatch, words, verb, unasked
+):
     world.scale_set(1)
     place_hold(world.plane, "prod/web", 3 * 86400, "Sale", "colleague")
     with monkeypatch.context() as terminal:
         terminal.setattr("forewarn_cli.client.holds._can_ask", lambda: True)
-        assert "Nothing was changed" in cli(*words, code=1).stderr
+        asked = cli(*words, code=1).stderr
+    named = "the hold on prod/web, placed by colleague until "
+    assert f"This {verb} {named}" in asked and "Nothing was changed" in asked
     assert [hold.actor for hold in world.status().holds] == ["colleague"]
-    assert f"This {verb} the hold on prod/web, by colleague until " in cli(*words).stderr
+    done = cli(*words)
+    said = done.stderr + done.stdout
+    assert f"{unasked} {named}" in said and said.count(named) == 1
     assert "colleague" not in [hold.actor for hold in world.status().holds]
 
 
@@ -95,7 +101,7 @@ def test_release_tells_of_a_wider_hold_that_stays(cli, world):
     ("words", "named"),
     [
         (["hold", "g", "--for", "2", "--reason", "r"], "write it like 90s, 30m, 2h or 7d"),
-        (["hold", "g", "--for", "0m", "--reason", "r"], "--for must be longer"),
+        (["hold", "g", "--for", "0m", "--reason", "r"], "--for must be more than zero"),
         (["hold", "g", "--for", "91d", "--reason", "r"], "use a blackout"),
         (["hold", "g", "--for", "1h", "--reason", " "], "--reason is empty"),
         (["hold", "g", "--for", "1h", "--reason", "r" * 501], "500"),
@@ -149,7 +155,9 @@ def test_an_event_that_cannot_be_approved_fails_with_why(cli, world):
 
 def test_a_neighbour_is_asked_to_approve_for_a_hung_vm(cli, world):
     neighbour = world.scale_set(2)[0]
-    assert "A neighbour approves for web_1" in cli.out("approve", "--vm", "WEB_1", "--force")
+    assert "Another VM of the same set approves for web_1" in cli.out(
+        "approve", "--vm", "WEB_1", "--force"
+    )
     assert [relay.vm_name for relay in neighbour.sync().relays] == ["web_1"]
 
 

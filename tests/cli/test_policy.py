@@ -75,12 +75,12 @@ def test_plan_shows_the_difference_each_groups_values_and_idle_rules(cli, world,
         "max_unavailable 50% (was 3)",
         "windows Sat 22:00-04:00 Europe/Zurich (was off)",
         "prod/web 4 2 (was 3) web_0, web_1, web_2, web_3",
-        "max_unavailable 20% as a preference (was 3) min_available 2 (was off)",
+        "max_unavailable none, with a pace of 20% (was 3) min_available 2 (was off)",
         "heartbeat_s automatic rejoin after_event",
         '[[groups]] 2, match = "prod/w*": earlier rules take all the groups that it matches now.',
         '[[groups]] 3, match = "sql-*": it matches no group.',
         "prod/etcd: min_available leaves no room",
-        "Values change for 2 of 2 groups.",
+        "Settings change for 2 of 2 groups: ",
         f"forewarn policy apply {file} --base-version 1",
     ):
         assert expected in text
@@ -92,11 +92,11 @@ def test_a_rule_that_misses_its_group_is_refused_unless_it_is_meant(cli, world, 
     file.write_text('[[groups]]\nmatch = "kafka"\nmax_unavailable_zones = 1\n')
     fault = '[[groups]] 1, match = "kafka": it matches no group. Did you mean "prod/kafka"?'
     plan = flat(cli.out("policy", "plan", file))
-    assert f"`apply` refuses these, without --allow-unmatched {fault}" in plan
+    assert f"`apply` refuses these rules unless you give --allow-unmatched {fault}" in plan
     assert "forewarn policy apply" not in plan
     assert fault in cli("policy", "apply", file, code=2).stderr
     assert world.status().policy_version == 0
-    assert f"Look again at {fault}" in flat(cli.out("policy", "apply", file, "--allow-unmatched"))
+    assert f"Warnings {fault}" in flat(cli.out("policy", "apply", file, "--allow-unmatched"))
 
     file.write_text(file.read_text().replace('"kafka"', '["prod/kafka", "sql-*"]'))
     plan = flat(cli.out("policy", "plan", file))
@@ -150,7 +150,7 @@ def test_show_gives_back_each_version_and_who_applied_it(cli, world):
 
 
 def test_alerts_test_fails_unless_every_route_delivers(cli, world, monkeypatch):
-    assert "Add [[alerts]] to the policy" in cli.error("alerts", "test")
+    assert "the policy has no route. Add [[alerts]]" in cli.error("alerts", "test")
     world.apply("".join(f'[[alerts]]\nformat = "json"\nsecret = "{n}"\n' for n in ("ONE", "TWO")))
     received = []
     with LoopbackServer(lambda request: received.append(request) or Response.json({})) as receiver:

@@ -56,7 +56,7 @@ def test_a_total_outage_is_not_scored_as_a_success(cli, world):
     assert service(cli) == ((0, 3), about(5), 0)
     assert ([vm["vm"] for vm in line["vms"]], line["outcome"]) == ([v.name for v in vms], "drained")
     [deed] = line["stepped_in"]
-    assert deed["message"].endswith("forced it, drained or not: CHG-1234")
+    assert deed["message"].endswith("forced the approval, without waiting for a drain: CHG-1234")
     assert "prod/web 3 100% 15.1 5.1 0% (0 of 3) at 2027-03-10 12:00" in flat(
         cli.out("report", *MARCH)
     )
@@ -213,10 +213,10 @@ def test_an_event_has_its_wait_its_drain_and_who_released_it(cli, world):
     [line] = report["events"]
     times = [line["vms"][0][name] for name in ("wait_s", "drain_s", "out_s")]
     assert times == pytest.approx([600, 45, 195], abs=4)
-    assert line["stepped_in"][0]["message"].endswith("released prod/*: Sale is over")
+    assert line["stepped_in"][0]["message"].endswith("lifted the hold on prod/*: Sale is over")
     assert [each["step"] for each in report["stepped_in"]] == ["held", "released"]
     assert "web_0: moved 3 shards" in cli.out("report", *MARCH)
-    assert "released prod/*: Sale is over" in flat(cli.out("explain", event.id))
+    assert "lifted the hold on prod/*: Sale is over" in flat(cli.out("explain", event.id))
 
 
 def test_peoples_text_stays_text_in_every_form(cli, world):

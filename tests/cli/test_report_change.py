@@ -44,7 +44,7 @@ def test_every_form_has_one_row_for_every_vm(cli, roll):
     assert rows[0]["packages"] == "bash 5.1 -> 5.2\nzsh (none) -> 5.9"
     for form in (cli.out(*CHANGE), cli.out(*CHANGE, "--html")):
         assert "2 of 5 VMs done, 1 failed, 2 not reached" in form
-        assert ("ada cancelled it" in form, "5.9" in form, "\x1b" in form) == (True, True, False)
+        assert "ada cancelled the roll" in form and "5.9" in form and "\x1b" not in form
 
 
 def test_the_periods_report_does_not_call_a_vm_done_that_only_drained(cli, roll):

@@ -18,7 +18,7 @@ def test_a_dry_run_shows_the_order_and_the_time_and_starts_nothing(cli, world):
     assert "About 42m, at 10m a turn (assumed)" in shown
     assert "first web_0 zone 1 web_2 zone 2 web_1 web_3" in shown
     assert "too old to take part (0.1.0): web_4" in shown
-    assert "outlasts Azure's notice" in shown
+    assert "may have to drain before the slot is free" in shown
     assert "No roll" in cli.out("roll", "status")
 
 

@@ -54,17 +54,17 @@ def test_each_group_shows_its_slot_holders_and_its_queue_with_time_left(cli, wor
     assert {name: row_of(text, event) for name, event in events.items()} == {
         "failing": "Reboot web_3 1 13m drain failed 2 times",
         "approved": "Redeploy web_4 1 13m approved, waits for Azure",
-        "first": "Reboot web_5,web_6 - 23m queued #1, slot in 23m",
+        "first": "Reboot web_5, web_6 - 23m queued #1, slot in 23m",
         "second": "Reboot web_7 - 28m queued #2, slot in 23m",
-        "ridden_out": "Freeze web_0,web_1,web_2 - 13m ridden out",
-        "lone": "Reboot orders-db - 1h 58m needs_consent, forced in 1h 56m",
-        "quorum": "Reboot etcd-1 - 23h 58m queued #1, forced in 23h 56m",
-        "shared": "Terminate api_0,api_1 2 3m 57s draining, waits for api_1",
+        "ridden_out": "Freeze web_0, web_1, web_2 - 13m ridden out",
+        "lone": "Reboot orders-db - 1h 58m needs_consent, else drains in 1h 56m",
+        "quorum": "Reboot etcd-1 - 23h 58m queued #1, drains anyway in 23h 56m",
+        "shared": "Terminate api_0, api_1 2 3m 57s draining, waits for api_1",
     }
     assert "min_available 2 A limit is expected to break in 23h 56m." in flat(text)
     assert text.count("A limit is expected") == 2
-    assert "Out: etcd-3 (silent, heard 17m ago)" in flat(text)
-    assert re.search(r"Quiet groups \(1\) .* prod/batch 4 1 window", flat(text))
+    assert "Out: etcd-3 (silent, last heard 17m ago)" in flat(text)
+    assert re.search(r"Quiet groups \(1\) .* prod/batch 4 1 next window", flat(text))
 
 
 def test_events_past_waiting_say_where_they_stand(cli, world):
@@ -80,7 +80,7 @@ def test_events_past_waiting_say_where_they_stand(cli, world):
     text = cli.out("status")
     assert [row_of(text, each) for each in (over, forced, evicted, started, novel)] == [
         "Reboot web_0 1 - recovering",
-        "Reboot web_1 - 1m forced to drain, with no slot",
+        "Reboot web_1 - 1m draining anyway, with no slot",
         "Preempt web_2 - 30s being evicted",
         "Redeploy web_3 - - started",
         "Hibernate web_4 - 15m unknown",
@@ -155,7 +155,7 @@ def test_a_mistyped_group_gets_no_all_clear(cli, world):
 
 
 def test_an_empty_fleet_says_what_to_do(cli):
-    assert "No VM has reported yet. On one, run `forewarn-agent check`." in cli.out("status")
+    assert "No VM has reported yet. On a VM, run `forewarn-agent check`." in cli.out("status")
 
 
 def test_a_late_sweep_needs_a_person(cli, world):
@@ -176,7 +176,7 @@ def test_a_late_sweep_needs_a_person(cli, world):
 def test_a_vm_that_is_out_ends_the_all_clear_before_its_alert_opens(cli, world, picture, doubt):
     world.scale_set(10)[0].sync(**picture)
     text = flat(cli.out("status"))
-    assert f"No alert is open, but look at {doubt}: prod/web" in text
+    assert f"No alert is open, but check these {doubt}: prod/web" in text
     assert "Nothing needs a person" not in text
 
 
@@ -198,14 +198,14 @@ def test_a_group_move_that_waits_is_shown(cli, world):
     for vm in vms:
         vm.sync(vm=replace(vm.picture.vm, group_tag="front"))
     world.sweep()
-    waits = "web is tagged to move to front. It waits for its open events to end."
+    waits = "web is tagged for the group front. It waits for its open events to end."
     assert waits in flat(cli.out("status"))
 
 
 def test_a_cluster_member_that_is_alone_in_its_group_is_told_which_tag_to_set(cli, world):
     world.vm("db-1").sync(outsiders=("db-2", "db-3"))
     text = flat(cli.out("status"))
-    assert "look at 1 VM not grouped with its cluster: prod/db-1" in text
+    assert "check these 1 VM not grouped with its cluster: prod/db-1" in text
     assert "also has db-2 and db-3" in text
     assert "the same forewarn-group tag" in text
 

@@ -98,7 +98,7 @@ def test_a_strict_hold_is_marked_and_its_forecast_is_shown(page, dashboard, worl
     dialog.get_by_label("Reason").fill("Sale")
     dialog.get_by_label("Strict").check()
     button(dialog, "Hold").click()
-    expect(dialog).to_contain_text("It never gives way.")
+    expect(dialog).to_contain_text("The hold never gives way.")
     button(dialog, "Close").click()
     for vm in vms:
         announce(world, "Reboot", vm, due_in=7200 + 60)

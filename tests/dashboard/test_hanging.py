@@ -69,7 +69,9 @@ def test_a_dialog_that_is_left_still_tells_that_its_action_was_made(page, dialog
     button(dialog, "Stop waiting").click()
     expect(dialog).to_be_hidden()
     notice = page.locator(".top").get_by_role("status")
-    expect(notice).to_contain_text("Approve the Reboot of db: It was sent, and may still be made")
+    expect(notice).to_contain_text(
+        "Approve the Reboot of db: The request was sent, and may still take effect"
+    )
     plane.gate.answers.set()
     expect(notice).to_contain_text("Done.Consent is recorded")
     assert len(world.history(step="consented")) == 1
@@ -81,7 +83,7 @@ def test_a_dialog_that_is_left_still_tells_that_its_action_was_made(page, dialog
 def test_an_answer_that_never_comes_is_not_called_a_failure(dialog, monkeypatch):
     monkeypatch.setattr(control, "READ_TIMEOUT_S", 0.2)
     button(dialog, "Approve").click()
-    expect(dialog).to_contain_text("It may or may not have been made")
+    expect(dialog).to_contain_text("The change may or may not have been made")
     expect(dialog.get_by_role("link", name="See History")).to_be_visible()
 
 

@@ -46,7 +46,7 @@ def test_a_failed_drains_row_has_its_output_and_force(page, plane, world, all_co
         expect(row.locator("pre")).to_have_text("nginx: timed out")
         button(row, "Force").click()
         dialog = page.get_by_role("dialog")
-        expect(dialog).to_contain_text("web_0 will be hit undrained")
+        expect(dialog).to_contain_text("web_0 will be interrupted without a drain")
         button(dialog, "Force").click()
         expect(dialog).to_contain_text("Approved the Reboot")
     assert world.history(step="approved")[0].reason == "forced_by_operator"

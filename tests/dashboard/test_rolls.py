@@ -28,7 +28,7 @@ def test_an_operator_resumes_pauses_and_cancels_a_roll(page, dashboard, roll):
     visit(page, dashboard, "group", name="prod/web")
     expect(region(page, "Rolls")).to_contain_text("Halted1 of 4 done, 1 failed")
     expect(region(page, "Rolls")).to_contain_text("<b>CHG1</b>")
-    expect(region(page, "Rolls")).to_contain_text("web_1 failed, and is kept out")
+    expect(region(page, "Rolls")).to_contain_text("web_1 failed, and is still drained")
     visit(page, dashboard, "group", name="prod/web")
     for word, state in [("Resume", "running"), ("Pause", "paused"), ("Cancel", "cancelled")]:
         confirm(page, word)
@@ -79,7 +79,7 @@ def test_a_roll_links_to_its_evidence_and_a_past_one_is_found_in_the_list(page, 
     page.get_by_role("link", name="<b>CHG1</b>").click()
     for vm, outcome in [("web_0", "Done"), ("web_1", "Failed"), ("web_3", "Not reached")]:
         expect(rows.filter(has_text=vm)).to_contain_text(outcome)
-    expect(region(page, "Who stepped in")).to_contain_text("ada returned web_1 to service")
+    expect(region(page, "Interventions")).to_contain_text("ada returned web_1 to service")
 
 
 @pytest.mark.parametrize("words", [(), ("--change", "<b>CHG1</b>")])
@@ -108,5 +108,5 @@ def test_resume_is_offered_for_a_command_only_while_it_can_work(page, dashboard,
     roll.until(roll.work)
     [job] = roll.work()
     roll.work(CommandResult(event_id=job.event_id, attempt=job.attempt, problem="exited 3"))
-    expect(region(page, "Rolls")).to_contain_text("Its command is not stored")
+    expect(region(page, "Rolls")).to_contain_text("The roll's command is not stored")
     expect(region(page, "Rolls").get_by_role("button")).to_have_text(["Cancel…", "Undrain…"])

@@ -84,7 +84,7 @@ def test_a_team_acts_on_its_own_group_and_is_offered_no_other(page, app, open_as
     expect_offers(page, "Hold…", "Release prod/web")
     button(page, "Release prod/web").click()
     button(dialog, "Release").click()
-    expect(dialog).to_contain_text("Still on: the hold on prod/web, by ops@example.com")
+    expect(dialog).to_contain_text("Still on: the hold on prod/web, placed by ops@example.com")
     assert [hold.reason for hold in world.status().holds] == ["Freeze"]
     button(dialog, "Close").click()
     visit(page, dashboard, "group", name="prod/db")
@@ -97,7 +97,7 @@ def test_a_team_is_offered_nothing_on_an_operators_roll(page, app, open_as, worl
     roll.start()
     roll.finish()
     open_as(app.web_team())
-    expect(region(page, "Rolls")).to_contain_text("web_0 failed, and is kept out")
+    expect(region(page, "Rolls")).to_contain_text("web_0 failed, and is still drained")
     expect_offers(page, "Hold…")
 
 
@@ -127,4 +127,4 @@ def test_a_team_steers_its_own_roll_and_returns_its_vm(page, app, open_as, world
     expect_offers(page, "Hold…", "Undrain web_0", *steering)
     button(page, "Undrain web_0").click()
     button(page.get_by_role("dialog"), "Undrain").click()
-    expect(region(page, "Rolls")).to_contain_text("web_0 failed, and was returned")
+    expect(region(page, "Rolls")).to_contain_text("web_0 failed, and was undrained")

@@ -97,7 +97,9 @@ def test_force_says_what_it_hits_and_sends_the_terms_shown(page, dashboard, plan
         dialog.get_by_label("Reason").fill("CHG-7")
 
     force()
-    expect(dialog).to_contain_text("web_0 will be hit undrained. The drain has failed on web_0.")
+    expect(dialog).to_contain_text(
+        "web_0 will be interrupted without a drain. The drain has failed on web_0."
+    )
     expect(dialog).not_to_contain_text("still waits")
     for vm in world.vms:
         vm.report(replace(event, type="Redeploy", resources=("web_0", "web_1", "web_2")))
@@ -122,7 +124,9 @@ def test_no_hold_is_replaced_or_lifted_unseen(page, dashboard, plane, world):
     button(page, "Hold…").click()
     dialog.get_by_label("Reason").fill("Mine")
     button(dialog, "Hold").click()
-    expect(dialog).to_contain_text("This replaces the hold on shop/a, by colleague until 13 Mar")
+    expect(dialog).to_contain_text(
+        "This replaces the hold on shop/a, placed by colleague until 13 Mar"
+    )
     button(dialog, "Cancel").click()
 
     button(page, "Release shop/?").click()
@@ -131,7 +135,7 @@ def test_no_hold_is_replaced_or_lifted_unseen(page, dashboard, plane, world):
     expect(dialog.get_by_role("alert")).to_have_text([re.compile("This lifts the hold on shop/a,")])
     assert plane.posts == []
     button(dialog, "Release anyway").click()
-    expect(dialog).to_contain_text("Still on: the hold on shop/*, by colleague")
+    expect(dialog).to_contain_text("Still on: the hold on shop/*, placed by colleague")
     assert [hold.match for hold in world.status().holds] == ["shop/*"]
     assert world.history(step="released")[0].message.endswith(": Over")
 
@@ -147,7 +151,7 @@ def test_each_trouble_has_a_name_a_cause_a_remedy_and_a_link(page, dashboard, wo
     row = re.compile("web_0: The drain hook exited 1:nginx: timed out.*Mend.*Explain")
     expect(region(page, "Open events")).to_contain_text(row)
     ailing = re.compile("Unhealthyapi_1prod/apiexited 7.*forewarn-agent status")
-    expect(region(page, "VMs out for no event")).to_contain_text(ailing)
+    expect(region(page, "VMs out with no event")).to_contain_text(ailing)
     expect(region(page, "Groups")).to_contain_text("Led by api_2")
     alert = region(page, "Alerts").get_by_role("row", name="Hit undrained")
     remedy = world.alerts()["hit_undrained"].remedy
@@ -171,7 +175,8 @@ def test_a_story_has_each_vms_own_time_and_who_released_it(page, dashboard, worl
     steps = region(page, "Story").get_by_role("listitem")
     times = [re.compile("12:00:10.*web_0"), re.compile("12:00:14.*web_1")]
     expect(steps.filter(has_text="Drained")).to_have_text(times)
-    expect(steps.filter(has_text="Released")).to_contain_text("lead released prod/*: Sale is over")
+    lifted = "lead lifted the hold on prod/*: Sale is over"
+    expect(steps.filter(has_text="Released")).to_contain_text(lifted)
 
 
 def test_the_summary_names_a_wrong_group_and_keeps_its_figures(page, dashboard, world):

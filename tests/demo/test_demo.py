@@ -14,7 +14,7 @@ FINDINGS = [
     r"ok Shared Reboot approval waited [\d.]+s for web_\d",
     r"ok Budget web_\d queued for .* at most 2 VMs out at once",
     r"ok Short Freeze web_0 rode it out",
-    r"web_5 hook handed the lead to web_3",
+    r"web_5 hook handed leadership to web_3",
     r"ok Leader web_5 braced [\d.]+s ahead",
     r"ok Spot eviction batch_0 had drained",
     r"ok Scale-in web_5 drained",
@@ -80,8 +80,8 @@ def test_it_stays_on_the_users_policy_and_hooks_and_takes_events_from_them(start
         demo = start_demo(*options, environment={"PAGER": theirs.url, "PATH": os.defpath})
         demo.wait_for("Your turn")
         assert demo.output.startswith("These hooks will really run on this machine")
-        assert "web_2 draining forced" in words_of(demo.output) and " alert " in demo.output
-        assert "differs Budget web_2: Policy never brings" in words_of(demo.output)
+        assert "web_2 draining anyway" in words_of(demo.output) and " alert " in demo.output
+        assert "differs Budget web_2: The policy's `approval` is `never`" in words_of(demo.output)
         play_at_the_prompt(demo)
         demo.process.send_signal(signal.SIGINT)
         demo.check_it_ends(0)
@@ -111,7 +111,7 @@ def play_at_the_prompt(demo):
     demo.type("add web", "Added web_6")
     demo.type("reboot web_6 by user", "web_6 recovered")
     for mistake, answer in [
-        ("reboot web_5", "name VMs out of web_0"),
+        ("reboot web_5", "name one or more of these VMs: web_0"),
         ("reboot web_0 batch_1", "several VMs of one scale set"),
         ("reboot web_0 in soon", "'soon' is not a duration"),
         ("reboot web_0 in 999999d", "is longer than 30d"),

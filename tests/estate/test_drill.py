@@ -48,10 +48,15 @@ def test_a_whole_event_passes_once_the_vm_is_restarted_and_available(story):
         ("", {"restarted_at": 10}, "notice", "saw no event"),
         ("seen:started", {}, "notice", "already started"),
         ("seen waiting drain_started:forced admitted", {}, "slot", "no slot. waiting."),
-        ("seen waiting started", {}, "slot", "went ahead without it"),
+        ("seen waiting started", {}, "slot", "before this step had passed"),
         ("seen admitted gone", {}, "drain", "cancelled"),
         ("seen admitted drain_failed drained", {}, "drain", "drain_failed."),
-        (f"{APPROVED} started:hit_drained:{DEADLINE}", {}, "approval", "went ahead without it"),
+        (
+            f"{APPROVED} started:hit_drained:{DEADLINE}",
+            {},
+            "approval",
+            "before this step had passed",
+        ),
         (f"{APPROVED} approval_sent", {"restart_failure": "No room"}, "boot", "No room"),
         (f"{APPROVED} approval_sent started:hit_undrained", {}, "boot", "started."),
         (WHOLE.replace("gone", "recover_failed"), {"restarted_at": 7}, "recovery", "recover_f"),
@@ -67,7 +72,7 @@ def test_the_step_that_failed_is_named_with_its_cause(story, facts, step, why):
 def test_a_step_that_is_only_slow_fails_when_time_runs_out():
     waiting = seen("seen", waiting_for="It needs consent.")
     assert [each.step for each in outcomes(waiting)] == ["notice"]
-    assert outcomes(waiting, out_of_time=True)[-1].message.endswith("no slot. It needs consent.")
+    assert outcomes(waiting, out_of_time=True)[-1].message.endswith("a slot. It needs consent.")
 
 
 def test_no_restart_is_asked_for_that_the_group_could_not_take(estate):
@@ -93,10 +98,10 @@ def test_no_restart_is_asked_for_that_the_group_could_not_take(estate):
     assert "nothing would drain" in refusal()
     first.configure(hooks=("drain", "recover"))
     vms[2].power = "stopped"
-    assert "already without web_2" in refusal()
+    assert "already has web_2 out" in refusal()
     vms[2].power = "running"
     second.sync(healthy=False)
-    assert "already without web_1" in refusal()
+    assert "already has web_1 out" in refusal()
     second.sync(healthy=True)
     estate.world.apply("[defaults]\nmin_available = 3")
     assert "lets no VM of prod/web be out" in refusal()
@@ -130,14 +135,14 @@ def test_a_peer_that_the_group_cannot_spare_must_call_first(estate, alive):
     estate.world.now += 30
     estate.agents[vms[2]].alive = alive
     said = estate.cli("drill", "web", "--yes", "--wait", "2s", code=1).stderr
-    assert ("No fresh call came from web_2" in said) != alive
+    assert ("no recent call from web_2" in said) != alive
     assert estate.writes == ["restart"] * alive
 
 
 def test_azure_is_read_again_after_the_question(estate, monkeypatch):
     vms = reporting(estate)
     monkeypatch.setattr(drilling, "ask", lambda question: setattr(vms[1], "power", "stopped"))
-    assert "already without web_1" in estate.cli.error("drill", "web")
+    assert "already has web_1 out" in estate.cli.error("drill", "web")
     assert estate.writes == []
 
 

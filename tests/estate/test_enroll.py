@@ -126,7 +126,7 @@ def test_the_plan_lists_each_change_and_makes_none(estate):
         "turn on os-image notification (15 min): web",
         "attach the identity",
         "set the tag forewarn-group to shop: web",
-        "apply the set's model: web_0,web_1,web_2",
+        "update VMs to the scale set's latest model: web_0, web_1, web_2",
         "a route out",
     ):
         assert change in plan
@@ -269,7 +269,7 @@ def test_it_needs_this_control_planes_gallery_and_the_right_to_upload(estate):
     estate.blobs.may_use = lambda token: False
     assert "Storage Blob Data Contributor" in estate.enroll(code=1).stderr
     gallery["tags"]["forewarn-packages"] = "http://127.0.0.1:9/packages"
-    assert "is not a container" in estate.enroll(code=1).stderr
+    assert "is not the address of a storage container" in estate.enroll(code=1).stderr
     gallery["tags"]["forewarn-url"] = "https://other.invalid"
-    assert "It has one for https://other.invalid" in estate.enroll(code=1).stderr
+    assert "There is a gallery for https://other.invalid" in estate.enroll(code=1).stderr
     assert estate.writes == []

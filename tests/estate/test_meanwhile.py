@@ -94,5 +94,5 @@ def test_a_set_that_loses_its_tag_is_not_left_in_manual_in_silence(estate):
     scale_set, _ = estate.scale_set(1, **ROLLING)
     on_first(estate, "upgrade_instances", lambda: setattr(scale_set, "tags", {}))
     said = estate.enroll(code=1).stderr
-    assert "is still in Manual" in said
+    assert "still has the Manual upgrade policy" in said
     assert '"mode":"Rolling"' in said

@@ -120,7 +120,10 @@ def test_an_agent_that_did_not_retire_keeps_its_identity(estate):
     _, (vm,) = estate.scale_set(1)
     estate.enroll()
     estate.broken[vm] = 14
-    assert "web_0: It has not retired" in estate.unenroll("web", "--wait", "0s", code=1).stderr
+    assert (
+        "web_0: The VM has not left its group"
+        in estate.unenroll("web", "--wait", "0s", code=1).stderr
+    )
     assert len(vm.identities) == 1
     estate.broken.clear()
     estate.enroll()
@@ -162,4 +165,4 @@ def test_what_another_writer_adds_meanwhile_is_kept(estate):
 def test_an_operator_who_may_only_read_is_told_so(estate):
     estate.scale_set(1)
     estate.arm.read_only.add("secret-for-arm")
-    assert "Your Azure account lacks a right" in estate.enroll(code=1).stderr
+    assert "Your Azure account lacks a permission" in estate.enroll(code=1).stderr

@@ -25,7 +25,7 @@ def test_a_first_install_that_fails_is_taken_back(estate, flexible):
     estate.broken.update(dict.fromkeys(vms, 12))
     said = estate.enroll("web", "--observe", "--group", "shop", code=1).stderr
     assert "could not be installed" in said
-    assert "The change was taken back" in said
+    assert "The change was undone" in said
     assert (len(dict(estate.commands)), estate.snapshot()) == (1, before)
     assert all(vm.latest_model for vm in vms) or flexible
 
@@ -37,7 +37,7 @@ def test_an_upgrade_that_fails_leaves_new_vms_the_version_that_works(estate, con
     estate.arm.writes.run_in_guest = lambda vm, action, command, package: (
         12 if config_in(package)["drain_lead_s"] == 200 else install(vm, action, command, package)
     )
-    assert "taken back" in estate.enroll(*config("drain_lead_s = 200"), code=1).stderr
+    assert "was undone" in estate.enroll(*config("drain_lead_s = 200"), code=1).stderr
     assert {each.applications == works for each in (scale_set, *vms)} == {True}
     assert estate.arm.galleries.versions == [works[0]["packageReferenceId"]]
     assert "Nothing needs changing" in estate.enroll("web").stdout
@@ -164,10 +164,10 @@ def test_a_glob_has_one_plan_and_a_result_for_each_target(estate):
     result = estate.enroll("PROD/*", "--observe", code=1)
     assert result.stdout.count("Changes") == 1
     assert sorted(line.split(".")[0] for line in result.stdout.splitlines()[-4:]) == [
-        "prod/api is enrolled, and reports from 1 VM",
+        "prod/api is enrolled, and its agent is reporting from 1 VM",
         "prod/broken is not done",
         "prod/busy is not done",
-        "prod/web is enrolled, and reports from 1 VM",
+        "prod/web is enrolled, and its agent is reporting from 1 VM",
     ]
     assert "prod/broken and prod/busy (2 of 4 targets)" in result.stderr
     assert len(estate.members) == 2
@@ -181,7 +181,10 @@ def test_a_glob_has_one_plan_and_a_result_for_each_target(estate):
 def test_peers_are_enrolled_together_or_not_at_all(estate):
     estate.arm.add_vm("prod", "db1")
     estate.arm.add_vm("prod", "db2", tags={"forewarn-group": "theirs"})
-    assert "waits for its peer" in estate.enroll("db*", "--observe", "--group", "db", code=1).stderr
+    assert (
+        "must be changed together with"
+        in estate.enroll("db*", "--observe", "--group", "db", code=1).stderr
+    )
     assert estate.writes == []
 
 

@@ -61,7 +61,7 @@ def test_instances_that_cannot_safely_take_the_model_are_left_by_name(estate):
         result = estate.enroll(code=1)
         for line in ("web_0: behind the set's model", "web_1: protected", "web_2: not running"):
             assert line in flat(result.stdout)
-        assert "not web_0, web_1 and web_2" in result.stderr
+        assert "except for web_0, web_1 and web_2" in result.stderr
         assert (estate.members, behind.image) == (["web_3"], "1.0.0")
 
     stopped.power = "running"
@@ -69,7 +69,7 @@ def test_instances_that_cannot_safely_take_the_model_are_left_by_name(estate):
         # The team's own `az vmss update-instances`.
         estate.arm.writes._upgrade(vm)
         vm.restarts = 0
-    assert "reports from 4 VMs" in estate.enroll().stdout
+    assert "is reporting from 4 VMs" in estate.enroll().stdout
 
 
 def test_a_vm_whose_last_change_failed_is_left_unless_only_an_extension_did(estate):
@@ -121,7 +121,7 @@ def test_if_the_first_vm_did_restart_the_rest_are_spared(estate, flexible):
         return code
 
     estate.arm.writes.run_in_guest = restart_and_install
-    assert "restarted as it was changed" in estate.enroll(code=1).stderr
+    assert "restarted while it was being changed" in estate.enroll(code=1).stderr
     assert len(estate.commands) == 1
 
 
@@ -147,7 +147,7 @@ def test_an_instance_that_was_changed_by_itself_never_takes_the_model(estate):
     scale_set, _ = estate.scale_set(1)
     own = estate.arm.add_instance(scale_set, customised=True)
     own.size = "Standard_D8s_v5"
-    assert "web_1: changed apart from the set" in estate.enroll(code=1).stdout
+    assert "web_1: was changed separately from the set" in estate.enroll(code=1).stdout
     assert (estate.members, own.size) == (["web_0"], "Standard_D8s_v5")
 
 
@@ -182,7 +182,7 @@ def test_a_vm_that_keeps_its_agent_keeps_its_identity_and_package(estate, flexib
     before = estate.snapshot()
     estate.enroll()
     stopped.power = "stopped"
-    assert f"not {stopped.name}" in estate.unenroll(code=1).stderr
+    assert f"except for {stopped.name}" in estate.unenroll(code=1).stderr
     assert estate.members == [stopped.name]
     assert (len(stopped.identities), len(estate.arm.galleries.versions)) == (1, 1)
     stopped.power = "running"

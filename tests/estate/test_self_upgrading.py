@@ -41,7 +41,7 @@ def test_it_is_enrolled_upgraded_and_unenrolled(estate, config, flexible, fields
     before, policy = estate.snapshot(), policy_of(scale_set)
 
     plan = flat(estate.enroll().stdout)
-    assert "and set it to Manual: web install the agent" in plan
+    assert "and switch to Manual: web install the agent" in plan
     assert f"put the upgrade policy back to {scale_set.upgrade_mode}: web" in plan
     assert (len(estate.members), policy_of(scale_set)) == (2, policy)
     writes = estate.writes
@@ -59,7 +59,7 @@ def test_a_first_vm_that_fails_leaves_the_set_as_it_was(estate, flexible):
     _, vms = estate.scale_set(flexible=flexible, **ROLLING)
     before = estate.snapshot()
     estate.broken.update(dict.fromkeys(vms, 12))
-    assert "The change was taken back" in estate.enroll(code=1).stderr
+    assert "The change was undone" in estate.enroll(code=1).stderr
     assert (len(dict(estate.commands)), estate.snapshot()) == (1, before)
 
 
@@ -115,7 +115,7 @@ def test_a_change_made_during_the_spell_is_left_for_its_owner_to_roll_out(estate
     on_first(estate, "upgrade_instances", lambda: new_image(scale_set))
     estate.arm.writes._upgrade = lambda vm: None
     said = estate.enroll("web", "--observe", "--wait", "0s", code=1).stderr
-    assert ("is still in Manual" in said, "az vmss update" in said) == (True, True)
+    assert ("still has the Manual upgrade policy" in said, "az vmss update" in said) == (True, True)
     assert "might restart or replace" in estate.enroll(code=1).stderr
     assert scale_set.upgrade_mode == "Manual"
 
@@ -127,8 +127,8 @@ def test_a_change_made_during_the_spell_is_left_for_its_owner_to_roll_out(estate
         ({"azure_roll": "RollingBack", "upgrade_mode": "Manual"}, {}, "Azure is rolling"),
         ({"azure_roll": "Faulted"}, {"latest_model": False}, "web_1: behind the set's model"),
         ({"azure_roll": "Cancelled", "flexible": True}, {}, "would start it again"),
-        ({"flexible": True}, {"image": "0.9.0"}, "changed apart from the set"),
-        ({"flexible": True}, {"size": "Standard_D8s_v5"}, "changed apart from the set"),
+        ({"flexible": True}, {"image": "0.9.0"}, "changed separately from the set"),
+        ({"flexible": True}, {"size": "Standard_D8s_v5"}, "changed separately from the set"),
         ({}, {"power": "deallocated"}, "web_1: not running"),
         ({"upgrade_mode": "Automatic", "service_fabric": True}, {}, "--publish-only"),
     ],
@@ -146,7 +146,7 @@ def test_vms_that_azure_would_not_harm_are_no_reason_to_refuse(estate, flexible)
     )
     estate.arm.add_instance(scale_set, power="deallocated")
     pinned = estate.arm.add_instance(scale_set, protect_from_scale_set_actions=True, image="0.9.0")
-    assert "The rest is done" in estate.enroll(code=1).stderr
+    assert "All is done except for" in estate.enroll(code=1).stderr
     assert (scale_set.upgrade_mode, len(estate.members), pinned.image) == ("Rolling", 1, "0.9.0")
 
 

@@ -84,7 +84,7 @@ def test_a_change_that_azure_does_not_apply_is_a_failure(arm, vm):
 def test_a_missing_right_is_named(arm, vm):
     arm.read_only.add("operator")
     result = forewarn("protect", vm.name)
-    assert (result.exit_code, "lacks a right" in result.stderr) == (1, True)
+    assert (result.exit_code, "lacks a permission" in result.stderr) == (1, True)
 
 
 @pytest.mark.parametrize(("command", "exit_code"), [("protect", 1), ("unprotect", 0)])

@@ -37,7 +37,7 @@ def pins() -> dict[str, dict[str, str]]:
 
 @cache
 def recipe() -> str:
-    """Changes whenever a runtime would, and is known without a download."""
+    """A digest that changes whenever the built Python would. It needs no download."""
     sources = (PINS_FILE, Path(trimming.__file__), Path(__file__))
     return hashlib.sha256("".join(each.read_text("utf-8") for each in sources).encode()).hexdigest()
 
@@ -91,7 +91,7 @@ def _build(platform: str, file: Path) -> None:
         for pin, folder in packages.items():
             _fetch(platform, pin, folder)
         trim = trimming.for_windows if platform == WINDOWS else trimming.for_linux
-        # By a rename, since another command may be reading the cache.
+        # Written by a rename, since another command may be reading the cache.
         draft = Path(work, file.name)
         draft.write_bytes(packed(trim(packages)))
         draft.replace(file)

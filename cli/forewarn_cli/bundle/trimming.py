@@ -31,7 +31,7 @@ _WINDOWS_BINARIES: Final = (
 )
 
 # conda builds under a long folder in /home, and leaves it to an installer to correct the paths.
-# Uncorrected, whoever could create that folder could give root's OpenSSL a config and roots.
+# Without that, anyone who could create the folder could give root's OpenSSL a config and CAs.
 _BUILD_PATH: Final = re.compile(rb"/home/conda/[\w./-]*?_h_env_[placehod_]+([^\0]*)")
 _INSTALLED_AT: Final = b"/usr/lib/forewarn-agent/python"
 # OpenSSL reads both. Debian, Ubuntu and SUSE fill the folder; Red Hat and Azure Linux, the file.

@@ -64,7 +64,7 @@ class ControlClient:
         self._session.headers["User-Agent"] = f"forewarn/{__version__}"
         # A proxy would carry a plain call off this machine.
         self._session.trust_env = self._scope is not None
-        # As `auth`, since requests lets ~/.netrc replace a mere header.
+        # Set as `auth`, since requests would let ~/.netrc replace a plain header.
         self._session.auth = self._sign
 
     def get(self, route: str, **query: str | int | None) -> Any:
@@ -105,7 +105,7 @@ class ControlClient:
         if isinstance(error, requests.exceptions.SSLError):
             return (
                 f"No trusted TLS connection could be made to {self.url}. Check --url, "
-                "or set REQUESTS_CA_BUNDLE if your network has its own authority."
+                "or set REQUESTS_CA_BUNDLE if your network has its own certificate authority."
             )
         if isinstance(error, requests.exceptions.ProxyError):
             return f"The proxy could not reach {self.url}. Check HTTPS_PROXY and NO_PROXY."
@@ -151,16 +151,17 @@ class ControlClient:
         status = response.status_code
         if response.is_redirect:
             return Failure(
-                f"{self.url} redirects, and your sign-in is sent nowhere else. "
-                "Give the control plane's own address as --url."
+                f"{self.url} answered with a redirect, which is not followed, to keep your "
+                "sign-in safe. Give the control plane's own address as --url."
             )
         if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.TOO_MANY_REQUESTS:
             return Unreachable(
-                f"{self.url} answered with HTTP {status}. Try again; if it lasts, read its log."
+                f"{self.url} answered with HTTP {status}. Try again; if it lasts, read its "
+                "Function app's log."
             )
         return Failure(
             f"{self.url} answered with HTTP {status}, but not as Forewarn does. "
-            "Check --url, and that the app is running and admits your network."
+            "Check --url, and that the app is running and allows calls from your network."
         )
 
 
@@ -188,7 +189,8 @@ def _address(url: str | None) -> SplitResult:
             "Say where the control plane is, with --url or FOREWARN_URL, or `forewarn context`. "
             f"`forewarn serve` listens at http://127.0.0.1:{LOCAL_PORT}."
         )
-    # Strict, so that no two parsers can disagree on the host. It may hold a password: never echo.
+    # Strict, so that no two parsers can disagree on the host. Never print the URL: it may hold a
+    # password.
     shape = r"https?://(?:[-\w.]+|\[[0-9a-f:]+\])(?::(?P<port>\d{1,5}))?(?:/[-\w.]*)*"
     match = re.fullmatch(shape, url.strip(), re.IGNORECASE | re.ASCII)
     if not match or int(match["port"] or 0) >= 2**16:

@@ -27,7 +27,7 @@ def read_rolls(client: ControlClient, period: Period, group: str | None) -> list
 
 
 def read_evidence(client: ControlClient, change: str, begun: Period, group: str | None) -> Evidence:
-    """Of the rolls that began in the period, each to its end."""
+    """Covers the rolls that began in the period, and follows each roll to its end."""
     now = parsed(Status, client.get("status", group=group)).time
     begun = Period(begun.start, min(begun.end, now))
     starts = list(records_between(client, begun, {"group": group, "step": Step.ROLL_STARTED}))

@@ -19,18 +19,26 @@ def touched_by(client: ControlClient, group: str) -> HoldsTouched:
     return holds_touched(group, holds, parsed(Identity, client.get("me")))
 
 
-def say_first(verb: str, touching: Iterable[Touching], *, yes: bool) -> None:
-    """Only a person at a terminal is asked, so that scripts go on as they always have."""
+def say_first(
+    verb: str, touching: Iterable[Touching], *, yes: bool, only_to_ask: bool = False
+) -> None:
+    """Names the holds, and asks a person at a terminal if any is someone else's.
+
+    `only_to_ask` is for a command whose result names the same holds.
+    """
     must_ask = False
+    lines: list[str] = []
     for context, client, holds in touching:
         lead = f"In {context}, this" if context else "This"
-        for each in holds:
-            stderr().print(one_line(f"{lead} {verb} {described(each)}"), soft_wrap=True)
+        lines += (f"{lead} {verb} {described(each)}" for each in holds)
         if holds and not yes and _can_ask():
             me = parsed(Identity, client.get("me")).name
             must_ask |= any(each.actor != me for each in holds)
+    if must_ask or not only_to_ask:
+        for line in lines:
+            stderr().print(one_line(line), soft_wrap=True)
     if must_ask:
-        ask("That is someone else's. Go on?")
+        ask("That affects someone else's hold. Go on?")
 
 
 def _can_ask() -> bool:

@@ -29,11 +29,11 @@ Filters = Mapping[str, str | None]
 
 
 class NoSuchGroup(UsageError):
-    """Neither now nor in the period."""
+    """No group matches, either now or in the period."""
 
 
 def read_past(client: ControlClient, wanted: Period, group: str | None) -> tuple[Past, float]:
-    """With the control plane's time, at which the period ends if it has yet to."""
+    """Also returns the control plane's time. A period that is not over is cut off there."""
     status = parsed(Status, client.get("status", group=group))
     period = Period(wanted.start, min(wanted.end, status.time))
     if period.start >= period.end:
@@ -62,7 +62,10 @@ def _no_such_group(client: ControlClient, typed: str) -> str:
 def read_episodes(
     client: ControlClient, status: Status, window: Period, group: str | None
 ) -> list[Episode]:
-    """`status` says which events are still open. Read it first, or one may end unnoticed."""
+    """`status` says which events are still open.
+
+    Read it before history, or an event may end unnoticed.
+    """
     records = list(records_between(client, window, _of_episodes(group)))
     return _episodes(client, status, window, group, records)
 

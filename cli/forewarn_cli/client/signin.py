@@ -62,7 +62,7 @@ def _sign_in(scopes: tuple[str, ...]) -> "AccessToken":
     from azure.core.exceptions import AzureError
     from azure.identity import AzureCliCredential, CredentialUnavailableError
 
-    # It would log the failure that is reported below.
+    # The SDK would log the failure that is reported below.
     logging.getLogger("azure.identity").setLevel(logging.CRITICAL)
     try:
         if credential := _pipeline_credential():
@@ -75,7 +75,7 @@ def _sign_in(scopes: tuple[str, ...]) -> "AccessToken":
     except (AzureError, ValueError) as error:
         if isinstance(error, CredentialUnavailableError) and "not found" in str(error):
             raise NotSignedIn(
-                "Signing in needs the Azure CLI. Install it, then `az login`."
+                "Signing in needs the Azure CLI. Install it, then run `az login`."
             ) from error
         raise NotSignedIn(
             f"The Azure CLI could not sign you in ({_cause(error)}). {_az_remedy(error, scopes)}"

@@ -37,6 +37,9 @@ def test(as_json: AsJson = False, url: Url = None, audience: Audience = None) ->
         screen.table(("ROUTE", "MATCH", "FORMAT", "SETTING", "RESULT", "DETAIL"), rows, indent=0)
         screen.show()
     if not trials:
-        raise Failure("No alert would reach anyone. Add [[alerts]] to the policy, and apply it.")
+        raise Failure(
+            "No alert would reach anyone: the policy has no route. Add [[alerts]] to it, and "
+            "apply it."
+        )
     if not all(trial.ok for trial in trials):
         raise typer.Exit(1)

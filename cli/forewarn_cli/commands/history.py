@@ -36,25 +36,36 @@ def _filter(metavar: str, text: str, *names: str, **options: Any) -> Any:
 
 def history(
     since: Annotated[
-        str | None, _filter("TIME", "From 2h or 30d ago, or a date or time in UTC. Default: 7d.")
+        str | None,
+        _filter("TIME", "Start this long ago, such as 2h, or at a UTC date or time. Default: 7d."),
     ] = None,
     until: Annotated[
-        str | None, _filter("TIME", "Up to then. A day or month counts to its end.")
+        str | None, _filter("TIME", "End at this time. A day or month is included whole.")
     ] = None,
-    group: Annotated[str | None, _filter("GLOB", "In these groups.", "--group", "-g")] = None,
-    vm: Annotated[str | None, _filter("GLOB", "Of these VMs, or of one vmId.")] = None,
-    event: Annotated[str | None, _filter("ID", "Of one event, however old.")] = None,
-    event_type: Annotated[str | None, _filter("TYPE", "Such as Reboot.", "--type")] = None,
+    group: Annotated[str | None, _filter("GLOB", "Only these groups.", "--group", "-g")] = None,
+    vm: Annotated[str | None, _filter("GLOB", "Only these VMs, by name or vmId.")] = None,
+    event: Annotated[str | None, _filter("ID", "Only this event, however old it is.")] = None,
+    event_type: Annotated[
+        str | None, _filter("TYPE", "Only this type of event, such as Reboot.", "--type")
+    ] = None,
     step: Annotated[
         list[str] | None,
-        _filter("STEPS", "Such as approved,drain_failed.", autocompletion=lambda: list(STEPS)),
+        _filter(
+            "STEPS",
+            "Only these steps, such as approved,drain_failed.",
+            autocompletion=lambda: list(STEPS),
+        ),
     ] = None,
-    reason: Annotated[str | None, _filter("CODE", "Such as forced_by_operator.")] = None,
-    actor: Annotated[str | None, _filter("GLOB", "Who did it, such as 'ops*'.")] = None,
-    text: Annotated[str | None, _filter("WORDS", "Anywhere in the record.")] = None,
+    reason: Annotated[
+        str | None, _filter("CODE", "Only this reason code, such as forced_by_operator.")
+    ] = None,
+    actor: Annotated[
+        str | None, _filter("GLOB", "Only what these people did, such as 'ops*'.")
+    ] = None,
+    text: Annotated[str | None, _filter("WORDS", "Only records that contain this text.")] = None,
     limit: Annotated[
         int | None,
-        typer.Option("--limit", "-n", min=1, metavar="N", help="Only the latest N."),
+        typer.Option("--limit", "-n", min=1, metavar="N", help="Only the latest N records."),
     ] = None,
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV for a spreadsheet.")] = False,
@@ -108,7 +119,7 @@ def history(
 
 
 def _steps(given: list[str]) -> str | None:
-    """A misspelt step would give an export that looks whole."""
+    """A misspelt step would silently leave records out of an export."""
     steps = ",".join(given).lower().replace(",", " ").split()
     if unknown := [step for step in steps if step not in STEPS]:
         raise UsageError(f"--step: {unknown[0]!r} is not a step. Use any of {', '.join(STEPS)}.")
@@ -159,7 +170,9 @@ def _show(pages: Iterable[Page], *, paged: bool) -> bool:
 
 
 def _nothing_found(query: Mapping[str, str | None]) -> str:
-    period = f" since {query['since'][:16]}Z. --since looks further back" if query["since"] else ""
+    period = (
+        f" since {query['since'][:16]}Z. Use --since to look further back" if query["since"] else ""
+    )
     naming = " A group is named resource-group/name." if query["group"] else ""
     return f"No records match{period}.{naming}"
 
@@ -171,7 +184,7 @@ def explain(
     url: Url = None,
     audience: Audience = None,
 ) -> None:
-    """Tell an event's story, and what keeps it back now.
+    """Show what has happened to an event, and what it waits for now.
 
     Examples:
       forewarn explain 3F2A9C1E

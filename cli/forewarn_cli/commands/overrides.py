@@ -22,23 +22,33 @@ GroupOfVm = Annotated[
         "--group", "-g", metavar="NAME", help="The VM's group, if its name is not unique."
     ),
 ]
-Why = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for history.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask about another's hold.")]
+Why = Annotated[
+    str, typer.Option("--reason", metavar="TEXT", help="Your reason, which history records.")
+]
+Yes = Annotated[
+    bool, typer.Option("--yes", "-y", help="Do not ask first if this affects someone else's hold.")
+]
 
 
 def hold(
     group: Groups,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for whoever finds it.")],
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="Your reason, which is shown with the hold.")
+    ],
     duration: Annotated[
         str | None,
-        typer.Option("--for", metavar="DURATION", help="How long, such as 30m, 2h, 3d or 2w."),
+        typer.Option(
+            "--for", metavar="DURATION", help="How long the hold lasts, such as 30m, 2h, 3d or 2w."
+        ),
     ] = None,
     until: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="Or until when, in UTC. A day lasts to its end."),
+        typer.Option(
+            metavar="TIME", help="When the hold ends, in UTC. A date means the end of that day."
+        ),
     ] = None,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Never give way, though a limit will break.")
+        bool, typer.Option("--strict", help="Never give way, even if waiting will break a limit.")
     ] = False,
     yes: Yes = False,
     as_json: AsJson = False,
@@ -46,10 +56,10 @@ def hold(
     audience: Audience = None,
     all_contexts: AllContexts = False,
 ) -> None:
-    """Bring no Platform maintenance forward, for a time.
+    """Keep Azure's maintenance from starting early, and own work from beginning, for a time.
 
-    Azure still starts each event when it falls due. If that would take too many VMs at once,
-    the hold gives way in time for them to take turns, and alerts.
+    Azure still starts each event when it is due. If waiting until then would take too many VMs
+    out at once, the hold gives way: the VMs take their turns early, and an alert opens.
 
     Examples:
       forewarn hold prod/web --for 2h --reason "Release 4.2 is going out"
@@ -88,7 +98,8 @@ def hold(
         # `forewarn hold web && deploy` must not go on as if prod/web were held.
         raise Failure(
             f"No group matches {one_line(placed.hold.match)}, so nothing is held. {NAMING_HINT} "
-            "The hold is stored for any that joins; `forewarn release` lifts it."
+            "The hold is stored, and will cover any group that matches later. `forewarn release` "
+            "lifts it."
         )
     if as_json:
         print_json(document)
@@ -107,7 +118,7 @@ def release(
     audience: Audience = None,
     all_contexts: AllContexts = False,
 ) -> None:
-    """Lift a hold, or all those that a glob covers.
+    """Lift a hold, or every hold that a glob covers.
 
     Examples:
       forewarn release prod/web
@@ -124,7 +135,7 @@ def release(
         return
     client = ControlClient(url, audience)
     touched = touched_by(client, group)
-    say_first("lifts", [("", client, touched.lifted)], yes=yes)
+    say_first("lifts", [("", client, touched.lifted)], yes=yes, only_to_ask=True)
     document = client.post("release", {"group": group, "reason": reason})
     if as_json:
         print_json(document)
@@ -138,11 +149,18 @@ def approve(
         str | None, typer.Argument(metavar="EVENT", help="An event's id, or the start of it.")
     ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Approve at once, drained or not. Cannot be undone.")
+        bool,
+        typer.Option(
+            "--force",
+            help="Approve at once, even if the VMs have not drained. This cannot be undone.",
+        ),
     ] = False,
     vm: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Have a neighbour approve for this hung VM."),
+        typer.Option(
+            metavar="NAME",
+            help="A hung VM. Another VM of the same set approves for it. Needs --force.",
+        ),
     ] = None,
     group: GroupOfVm = None,
     reason: Why = "",
@@ -150,7 +168,7 @@ def approve(
     url: Url = None,
     audience: Audience = None,
 ) -> None:
-    """Agree to an event that waits for a person, or force one.
+    """Consent to an event that waits for a person, or force an event to start.
 
     Without --force, the event still waits for room in the budget, and its VMs drain first.
 
@@ -163,7 +181,7 @@ def approve(
 
     if (event is None) == (vm is None):
         raise UsageError(
-            "Name either an event, or a hung VM with --vm. `forewarn status` has both."
+            "Name either an event, or a hung VM with --vm. `forewarn status` lists both."
         )
     if event is not None:
         if group is not None:
@@ -173,16 +191,16 @@ def approve(
         return
     if not force:
         raise UsageError(
-            "--vm approves with no drain, and cannot be undone. Add --force to mean it."
+            "--vm approves with no drain, and cannot be undone. Add --force to confirm."
         )
     request = {"vm": vm, "group": group, "reason": reason}
     _report(ControlClient(url, audience).post("approve-vm", request), as_json)
 
 
 def forget(
-    vm: Annotated[str, typer.Argument(metavar="VM", help="Its name in Azure, or its vmId.")],
+    vm: Annotated[str, typer.Argument(metavar="VM", help="The VM's name in Azure, or its vmId.")],
     force: Annotated[
-        bool, typer.Option("--force", help="Drop it though its agent still calls.")
+        bool, typer.Option("--force", help="Drop the VM even if its agent still calls.")
     ] = False,
     group: GroupOfVm = None,
     reason: Why = "",
@@ -192,7 +210,8 @@ def forget(
 ) -> None:
     """Drop a dead VM from its group, to free the budget.
 
-    A VM that is not silent is refused without --force. It rejoins if it reports healthy again.
+    If the VM's agent is still calling, this needs --force. The VM rejoins its group if its agent
+    reports it healthy again.
 
     Examples:
       forewarn forget web_3

@@ -17,7 +17,7 @@ File = Annotated[Path, typer.Argument(metavar="FILE", help="A policy, in TOML.")
 
 
 def check(file: File, as_json: AsJson = False) -> None:
-    """Check a policy file, with no control plane.
+    """Check a policy file. This needs no control plane.
 
     Examples:
       forewarn policy check policy.toml
@@ -47,7 +47,7 @@ def plan(
     audience: Audience = None,
     all_contexts: AllContexts = False,
 ) -> None:
-    """Show what a file would change, group by group.
+    """Show what a policy file would change, group by group.
 
     Examples:
       forewarn policy plan policy.toml
@@ -70,7 +70,7 @@ def plan(
     screen, planned = Screen(everything=everything), parsed(Plan, document)
     write_plan(screen, planned)
     if planned.diff and not any(rule.refused for rule in planned.idle_rules):
-        screen.say("To apply it, unless someone else applies first:")
+        screen.say("To apply it (this is refused if the live policy changes first):")
         screen.command("policy", "apply", str(file), "--base-version", str(planned.base_version))
     screen.show()
 
@@ -79,11 +79,18 @@ def apply(
     file: File,
     base_version: Annotated[
         int | None,
-        typer.Option(min=0, metavar="N", help="Refuse unless this version, from `plan`, is live."),
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="Apply only if the live policy is still this version, which `plan` prints.",
+        ),
     ] = None,
     allow_unmatched: Annotated[
         bool,
-        typer.Option("--allow-unmatched", help="Accept a rule that looks mistyped, or is hidden."),
+        typer.Option(
+            "--allow-unmatched",
+            help="Accept a rule whose `match` looks mistyped, or whose groups earlier rules take.",
+        ),
     ] = False,
     as_json: AsJson = False,
     url: Url = None,
@@ -104,7 +111,10 @@ def apply(
 
     if all_contexts:
         if base_version is not None:
-            raise UsageError("Each context counts its own versions. Give --base-version to one.")
+            raise UsageError(
+                "Each context counts its own versions, so --base-version cannot go with "
+                "--all-contexts."
+            )
         apply_everywhere(file, read_policy(file), allow_unmatched=allow_unmatched, as_json=as_json)
         return
     text, client = read_policy(file), ControlClient(url, audience)
@@ -123,7 +133,7 @@ def apply(
 
 def show(
     version: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="An earlier version.")
+        int | None, typer.Option(min=0, metavar="N", help="Print this earlier version.")
     ] = None,
     as_json: AsJson = False,
     url: Url = None,
@@ -131,7 +141,7 @@ def show(
 ) -> None:
     """Print the live policy, and who applied it.
 
-    Who and when go to stderr, so that stdout is the file as it was applied.
+    The name and the time go to stderr, so that stdout is exactly the file that was applied.
 
     Examples:
       forewarn policy show

@@ -17,9 +17,11 @@ def status(
     ] = None,
     everything: Everything = False,
     watch: Annotated[
-        bool, typer.Option("--watch", "-w", help="Keep it up to date, until Ctrl-C.")
+        bool, typer.Option("--watch", "-w", help="Keep refreshing, until Ctrl-C.")
     ] = False,
-    every: Annotated[str, typer.Option(metavar="DURATION", help="How often --watch looks.")] = "5s",
+    every: Annotated[
+        str, typer.Option(metavar="DURATION", help="How often --watch refreshes.")
+    ] = "5s",
     as_json: AsJson = False,
     url: Url = None,
     audience: Audience = None,

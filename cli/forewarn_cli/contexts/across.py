@@ -28,14 +28,14 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 OK: Final = "ok"
-# It said no, and so changed nothing.
+# The control plane said no, and so changed nothing.
 REFUSED: Final = "refused"
 UNKNOWN: Final = "unknown"
 
 
 @dataclass(frozen=True)
 class Replies(Generic[T]):
-    """By context. Each is in one of the two."""
+    """By context. Each context is in either `answers` or `failures`."""
 
     answers: Mapping[str, T]
     failures: Mapping[str, Failure]
@@ -134,7 +134,7 @@ class Planes:
 
     @classmethod
     def saved(cls) -> Self:
-        """One with two names is asked once, or its VMs would count twice."""
+        """A control plane with two names is asked once, or its VMs would count twice."""
         by_url = {each.url.lower(): each for each in reversed(read().contexts.values())}
         if not by_url:
             raise UsageError(f"--all-contexts needs a saved context. {HOW_TO_ADD}")
@@ -145,7 +145,7 @@ class Planes:
         return self.ask_each(lambda _, client: call(client))
 
     def ask_each(self, call: Callable[[str, ControlClient], T]) -> Replies[T]:
-        """Side by side. What all of them take for bad input is raised, as with one."""
+        """Calls them in parallel. If every context finds the input bad, that error is raised."""
         answers: dict[str, T] = {}
         failures: dict[str, Failure] = {}
         for name, future in list(self._start(call)):

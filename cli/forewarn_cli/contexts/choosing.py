@@ -1,7 +1,7 @@
 """Which control plane a command reaches. Every command with a `url` is given it from here.
 
-What is typed wins over the variables, and they over the current context. A context is used whole
-or not at all: no token goes to another's address, and no VM to another's control plane.
+Options win over environment variables, which win over the current context. A context is used whole
+or not at all, so that its token and its VMs never go to another context's control plane.
 """
 
 import functools
@@ -29,7 +29,7 @@ ContextName = Annotated[
     typer.Option(
         "--context",
         metavar="NAME",
-        help="A saved context's name or subscription id, in place of the current one.",
+        help="Use this saved context, and not the current one. Give its name or subscription id.",
         rich_help_panel=CONNECTION_PANEL,
     ),
 ]
@@ -90,7 +90,7 @@ def _choose(name: str | None, arguments: Arguments, origins: Mapping[str, str]) 
     if "url" in origins or not (current := read().in_use()):
         return None
     if clash := next(_clashes(current, arguments, origins), None):
-        note = f"{clash}, so that context is not used. To name one, give --context."
+        note = f"{clash}, so that context is not used. To choose a context, give --context."
         stderr().print(note, style="yellow", soft_wrap=True)
         return None
     return current
@@ -103,7 +103,7 @@ def _clashes(context: "Context", arguments: Arguments, origins: Mapping[str, str
     for field, origin, value in given:
         own = getattr(context, field)
         if own and _plain(value) != _plain(own):
-            yield f"{origin} does not give the {field} of the context {context.name}, {own}"
+            yield f"{origin} differs from the {field} of the context {context.name}, {own}"
 
 
 def _plain(value: str) -> str:

@@ -24,16 +24,17 @@ def add(
     audience: Annotated[
         str,
         typer.Option(
-            metavar="URI", help="Its app registration, api://CLIENT_ID. Needed with https."
+            metavar="URI",
+            help="The control plane's app registration, api://CLIENT_ID. Needed with https.",
         ),
     ] = "",
     subscription: Annotated[
-        str, typer.Option(metavar="ID", help="The subscription that it serves.")
+        str, typer.Option(metavar="ID", help="The subscription that the control plane serves.")
     ] = "",
 ) -> None:
-    """Save a control plane under a name, in place of any that has the name.
+    """Save a control plane under a name.
 
-    The first becomes the current one.
+    This replaces any context with that name. The first context that you save becomes current.
 
     Examples:
       forewarn context add prod --url https://NAME.azurewebsites.net --audience api://CLIENT_ID
@@ -56,7 +57,7 @@ def add(
 
 @context.command()
 def use(name: Name) -> None:
-    """Make a context the one that commands follow.
+    """Make a context current, so that commands use it by default.
 
     Examples:
       forewarn context use prod
@@ -114,7 +115,7 @@ def remove(name: Name) -> None:
 
     with changing() as saved:
         gone = saved.contexts.pop(saved.named(name).name)
-    # No other takes its place, or the next command would reach one that nobody chose.
+    # No other context becomes current, or the next command would reach one that nobody chose.
     _say(f"Removed {gone.name}." + " No context is current now." * (gone.name == saved.current))
 
 
@@ -124,5 +125,8 @@ def _say(sentence: str) -> None:
 
 def _warn_of_the_variable(url: str) -> None:
     if os.environ.get(URL_VARIABLE, "").strip().rstrip("/").lower() not in ("", url.lower()):
-        note = f"{URL_VARIABLE} is set, and wins over the current context. Unset it to follow that."
+        note = (
+            f"{URL_VARIABLE} is set, and wins over the current context. Unset it to use the "
+            "context."
+        )
         stderr().print(note, style="yellow", soft_wrap=True)

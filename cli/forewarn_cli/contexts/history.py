@@ -38,7 +38,7 @@ def merged(
         # Times are in UTC and of one length, so they sort as text.
         records = heapq.merge(*replies.answers.values(), key=lambda record: record["time"])
         yield iter(records), [_gap(replies, name) for name in replies.failures]
-    replies.check("Their records are missing.")
+    replies.check("The records of those contexts are missing.")
 
 
 def _gap(replies: Replies[Any], name: str) -> Row:

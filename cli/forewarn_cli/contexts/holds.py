@@ -16,7 +16,7 @@ from forewarn_contract.holds import HoldsTouched
 
 
 def hold_everywhere(group: str, request: Mapping[str, object], *, yes: bool, as_json: bool) -> None:
-    """Those that answer are held, whatever the others do: in an incident, some beats none."""
+    """Holds in each context that answers. In an incident, a partial hold is better than none."""
     planes = Planes.saved()
     touched = _look_first(planes, group, "replaces", lambda each: each.replaced, yes=yes)
 
@@ -37,11 +37,11 @@ def hold_everywhere(group: str, request: Mapping[str, object], *, yes: bool, as_
         elif placed.groups:
             write_hold(screen, placed)
         else:
-            screen.say("No group matches here. The hold is stored for any that joins.")
+            screen.say("No group matches here. The hold will cover any group that matches later.")
 
     replies = planes.ask_each(hold)
     replies.show(write, as_json=as_json)
-    replies.check("Their groups may not be held. It is safe to run this again.")
+    replies.check("Groups in those contexts may not be held. It is safe to run this again.")
     if not any(placed and placed.groups for _, placed in replies.answers.values()):
         raise Failure(
             f"No group matches {one_line(group)} in any context, so nothing is held. {NAMING_HINT} "
@@ -51,7 +51,9 @@ def hold_everywhere(group: str, request: Mapping[str, object], *, yes: bool, as_
 
 def release_everywhere(group: str, reason: str, *, yes: bool, as_json: bool) -> None:
     planes = Planes.saved()
-    touched = _look_first(planes, group, "lifts", lambda each: each.lifted, yes=yes)
+    touched = _look_first(
+        planes, group, "lifts", lambda each: each.lifted, yes=yes, only_to_ask=True
+    )
 
     def release(name: str, client: ControlClient) -> tuple[Any, list[str]]:
         remaining = touched.require(name).remaining
@@ -69,7 +71,7 @@ def release_everywhere(group: str, reason: str, *, yes: bool, as_json: bool) -> 
 
     replies = planes.ask_each(release)
     replies.show(write, as_json=as_json)
-    replies.check("Their holds may still be on.")
+    replies.check("Holds in those contexts may still be on.")
     if not any(lifted for lifted, _ in replies.answers.values()):
         raise Failure(f"There is no hold on {one_line(group)} in any context.")
 
@@ -81,8 +83,9 @@ def _look_first(
     lost: Callable[[HoldsTouched], Sequence[HoldView]],
     *,
     yes: bool,
+    only_to_ask: bool = False,
 ) -> Replies[HoldsTouched]:
     touched = planes.ask(lambda client: touched_by(client, group))
     found = ((name, planes.clients[name], lost(each)) for name, each in touched.answers.items())
-    say_first(verb, found, yes=yes)
+    say_first(verb, found, yes=yes, only_to_ask=only_to_ask)
     return touched

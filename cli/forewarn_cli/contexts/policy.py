@@ -32,14 +32,14 @@ def plan_everywhere(file: Path, text: str, *, everything: bool, as_json: bool) -
 
 
 def apply_everywhere(file: Path, text: str, *, allow_unmatched: bool, as_json: bool) -> None:
-    """All are asked first, so that one that is down or would refuse leaves them as they were."""
+    """Plans everywhere first, so that nothing changes if any context is down or would refuse."""
     planes = Planes.saved()
     planned = _plans(planes, text)
     plans, failures = planned.answers, dict(planned.failures)
     for name, plan in plans.items():
         refuse_if_empty(file, text, plan)
         if not allow_unmatched and (rules := _refused(plan)):
-            advice = "Mend the file, or add --allow-unmatched if it is as meant."
+            advice = "Correct the file, or add --allow-unmatched if the rule is what you meant."
             failures[name] = UsageError(" ".join([*map(str, rules), advice]))
     if failures:
         kept = {name: plan.base_version for name, plan in plans.items() if name not in failures}
@@ -47,7 +47,7 @@ def apply_everywhere(file: Path, text: str, *, allow_unmatched: bool, as_json: b
             {name: ({"version": at, "changed": False}, at) for name, at in kept.items()}, failures
         )
         stopped.show(lambda screen, at: screen.say(f"Left at version {at}."), as_json=as_json)
-        stopped.check("Nothing was applied anywhere. --context applies to one at a time.")
+        stopped.check("Nothing was applied anywhere. To apply it to one context, use --context.")
 
     def apply(name: str, client: ControlClient) -> tuple[Any, tuple[Applied, Plan]]:
         # Rules were judged above, with more to go on than any one control plane has.
@@ -58,7 +58,7 @@ def apply_everywhere(file: Path, text: str, *, allow_unmatched: bool, as_json: b
     replies = planes.ask_each(apply)
     replies.show(lambda screen, each: write_applied(screen, file, *each), as_json=as_json)
     replies.check(
-        "The others have the policy. It is safe to run this again." * bool(replies.answers)
+        "The other contexts have the policy. It is safe to run this again." * bool(replies.answers)
     )
 
 

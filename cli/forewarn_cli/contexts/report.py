@@ -53,7 +53,7 @@ def report_everywhere(
         write_table(screen, _totals(replies), {})
         replies.write(screen, write)
         screen.show()
-    replies.check("The report leaves them out.")
+    replies.check("The report leaves those contexts out.")
 
 
 def _totals(replies: Reports) -> Table:

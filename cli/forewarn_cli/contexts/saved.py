@@ -53,7 +53,7 @@ class Saved:
         raise UsageError(f"No context is named {name!r}. {known}")
 
     def chosen_by(self, word: str) -> Context:
-        """By name or by subscription, since a page cannot know what its reader calls a context."""
+        """By name or by subscription, since an alert cannot know its reader's context names."""
         key = word.strip().lower()
         if key in self.contexts or not re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4,12}){4}", key):
             return self.named(word)
@@ -89,7 +89,7 @@ def checked(name: str, url: str, audience: str = "", subscription: str = "") -> 
 
 def path() -> Path:
     folder = os.environ.get("XDG_CONFIG_HOME") or (os.name == "nt" and os.environ.get("APPDATA"))
-    return Path(folder or os.path.expanduser("~/.config"), "forewarn", "contexts.toml")  # noqa: PTH111
+    return Path(folder or os.path.expanduser("~/.config"), "forewarn", ("contexts.toml"))  # noqa: PTH111
 
 
 def read() -> Saved:
@@ -119,7 +119,7 @@ def _saved(document: Mapping[str, Any]) -> Saved:
         return Saved()
     version = document.get("format")
     if isinstance(version, int) and version > FORMAT:
-        raise UsageError(f"A newer Forewarn wrote it, in format {version}. Upgrade this one.")
+        raise UsageError(f"A newer Forewarn wrote it, in format {version}. Upgrade Forewarn here.")
     if version != FORMAT:
         raise UsageError(f"It must begin with `format = {FORMAT}`.")
     _check_keys(document, {"format": int, "current": str, "contexts": dict})
@@ -131,7 +131,7 @@ def _saved(document: Mapping[str, Any]) -> Saved:
                 raise UsageError("It has no `url`.")
             context = checked(name, **table)
             if context.name in saved.contexts:
-                raise UsageError("Another has that name. Letter case does not count.")
+                raise UsageError("Another context has that name. Letter case does not count.")
         except UsageError as error:
             raise UsageError(f"[contexts.{name}]: {error}") from None
         saved.contexts[context.name] = context

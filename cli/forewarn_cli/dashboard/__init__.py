@@ -15,7 +15,8 @@ def dashboard(
     audience: Audience = None,
     all_contexts: AllContexts = False,
     port: Annotated[
-        int, typer.Option(min=0, max=65535, show_default="a free one", help="The loopback port.")
+        int,
+        typer.Option(min=0, max=65535, show_default="a free one", help="The port on 127.0.0.1."),
     ] = 0,
     no_open: Annotated[
         bool, typer.Option("--no-open", help="Print the address, and open no browser.")
@@ -23,7 +24,8 @@ def dashboard(
 ) -> None:
     """See the fleet in a browser.
 
-    It serves on loopback until interrupted. Your sign-in stays in this process.
+    The dashboard is served on 127.0.0.1 until you press Ctrl-C. Your Azure token stays in this
+    process, and never reaches the browser.
 
     Examples:
       forewarn dashboard --url http://127.0.0.1:7071
@@ -34,7 +36,7 @@ def dashboard(
     from forewarn_cli.contexts.across import Planes
     from forewarn_cli.dashboard.server import Dashboard
 
-    # A wrong address or a lapsed sign-in is best told here, where it can be mended.
+    # A wrong address or a lapsed sign-in is reported here, in the terminal where it can be fixed.
     planes = Planes.saved() if all_contexts else None
     if planes:
         replies = planes.ask(lambda client: client.get("me"))
@@ -51,7 +53,7 @@ def dashboard(
         stdout().print(served.url, soft_wrap=True)
         stderr().print(f"Showing {subject}. Ctrl-C stops the dashboard.", soft_wrap=True)
         if served.has_key:
-            stderr().print("The address holds a key to your sign-in: keep it to yourself.")
+            stderr().print("The address has a key that lets its user act as you. Keep it private.")
         if not no_open:
             served.open_in_browser()
         served.wait()

@@ -20,7 +20,7 @@ from forewarn_contract.rolls import TurnState
 from forewarn_protocol.limits import MAX_TIME
 from forewarn_protocol.steps import Step
 
-# Each costs a call, when its drain fails anew.
+# Reading a cause costs one call, each time that the event's drain fails again.
 MAX_CAUSES_READ: Final = 12
 
 # From an event's id and a text that changes whenever its drain fails again.

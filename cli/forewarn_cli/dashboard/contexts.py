@@ -16,7 +16,7 @@ CONTEXT_HEADER: Final = "X-Forewarn-Context"
 
 
 class ByContext:
-    """A call that names no context reaches none."""
+    """A call that names no context reaches no control plane."""
 
     def __init__(self, clients: Mapping[str, ControlClient]) -> None:
         self._apps = {name: create_app(client, name) for name, client in clients.items()}
@@ -39,10 +39,12 @@ class ByContext:
 
 
 def only_unnamed(app: ASGIApp) -> ASGIApp:
-    """A tab left open from a run over all contexts must not act here under another's name."""
+    """A tab left open from --all-contexts must not act here under another context's name."""
 
     async def answer(scope: Scope, receive: Receive, send: Send) -> None:
-        message = "This dashboard was started without --all-contexts. Open its own address."
+        message = (
+            "This dashboard was started without --all-contexts. Open the address that it printed."
+        )
         is_named = CONTEXT_HEADER in Headers(scope=scope)
         await (problem(404, "no_such_context", message) if is_named else app)(scope, receive, send)
 

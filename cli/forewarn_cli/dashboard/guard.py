@@ -55,7 +55,9 @@ class Guard:
             return None
         given = headers.get(KEY_HEADER)
         if given is None:
-            message = "This is the dashboard, for a browser. Give --url the control plane."
+            message = (
+                "This is the dashboard, for a browser. Give the control plane's address as --url."
+            )
             return problem(Forbidden.status, "no_key", message)
         if self._key and not secrets.compare_digest(given.encode(), self._key.encode()):
             message = "Open the whole address that `forewarn dashboard` printed, with its key."

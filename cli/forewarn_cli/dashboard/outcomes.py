@@ -16,7 +16,7 @@ class Outcome:
 
 
 CANCELLED: Final = Outcome("cancelled", "plain")
-# It was approved or due, so it may have struck between two readings of the feed.
+# It was approved or due, so Azure may have started it between two readings of the feed.
 ENDED_UNSEEN: Final = Outcome("not seen to start", "plain")
 TURN_FAILED: Final = Outcome("turn failed", "bad")
 _OF_A_STEP: Final[Mapping[str, Outcome]] = {

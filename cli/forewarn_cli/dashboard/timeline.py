@@ -19,7 +19,7 @@ MAX_EPISODES_PER_LANE: Final = 20
 FIT_REACH_S: Final = 6 * 3600
 FIT_BURST_S: Final = 3600
 FIT_LEAST_S: Final = 20
-# The most notice that is shown before it, as a share of its length.
+# The most notice that is shown before the burst, as a share of the burst's length.
 FIT_LEAD_IN: Final = 0.25
 FIT_PADDING: Final = 0.04
 # Past the present: room to name a distant deadline, and time for the page's next reading.
@@ -52,7 +52,7 @@ class Timeline:
     per_page: int = LANES_PER_PAGE
     # Across all pages.
     lane_count: int
-    # On this one.
+    # On this page.
     episode_count: int
     # The part of the window in which something happened, for zooming to.
     activity: tuple[Moment, Moment] | None

@@ -37,20 +37,23 @@ def _on_target(work: Work, group: str) -> Iterator[str]:
                 "subnet and a Standard load balancer give no route by default."
             )
         if config.keys.get("observe"):
-            yield "An observing agent approves nothing, so each restart will wait its full notice."
+            yield "An observing agent approves nothing, so each restart will wait until it is due."
         elif not resource.version:
             yield "From now on, a restart that you ask Azure for waits until Forewarn approves it."
         if resource.sole_identity and not resource.our_identity:
             yield (
                 f"The agent will use the identity {last_part(resource.sole_identity)}. Attaching "
-                "a second would break each token request on the VM that names no identity."
+                "a second identity would break each token request on the VM that names no identity."
             )
     if owner.approves_reboots:
-        yield f"{owner.name} has Azure approve your restarts at once, so none is drained for."
+        yield (
+            f"{owner.name} is set to have Azure approve your restarts at once, so no VM drains "
+            "before a restart."
+        )
     if not owner.profile:
         yield f"Azure has no model for the VMs of {owner.name}. Enroll again when you add a VM."
     if group not in ("", work.target.group) and any(each.version for each in work.goals):
-        yield "An agent that already reports takes up to 15 minutes to move to its new group."
+        yield "An agent that already reports takes up to 15 minutes to change group."
     if work.left and work.target.upgrades_itself:
         yield f"Azure gives the agent to a stopped VM of {work.target.name} by itself."
 
@@ -76,7 +79,10 @@ def _on_lone_vms(estate: Estate, ready: list[Work], group: str) -> Iterator[str]
             "--group NAME."
         )
     if others:
-        yield "A lone VM is a group of one, and waits for no other VM. --group makes VMs peers."
+        yield (
+            "A lone VM is a group of one, and waits for no other VM. To make VMs share a budget, "
+            "give --group."
+        )
 
 
 def _on_probes(estate: Estate, work: Work, answering: set[str]) -> Iterator[Note]:
@@ -96,8 +102,8 @@ def _on_probes(estate: Estate, work: Work, answering: set[str]) -> Iterator[Note
         )
     text = (
         f"A load balancer learns of a drain only from its probe. Once {target.name} is enrolled, "
-        f"and no firewall on its VMs blocks port {config.probe_port}, have its rules ask "
-        f"{AGENT_PATH} on port {config.probe_port}."
+        f"and no firewall on its VMs blocks port {config.probe_port}, point the load balancer's "
+        f"rules at {AGENT_PATH} on port {config.probe_port}."
     )
     if any(judges_the_set(each, target) for each in replaced):
         text += (
@@ -118,12 +124,12 @@ def _on_unknown_probes(work: Work, config: AgentConfig, *, is_routed: bool) -> I
         page = f"{AGENT_PATH} on port {config.probe_port}"
         yield (
             "A load balancer learns of a drain only from its probe. Once the agents report, "
-            f"point that at {page if config.probe_port else 'a page that reads flag_file'}. "
+            f"point the probe at {page if config.probe_port else 'a page that reads flag_file'}. "
             "`forewarn doctor` checks it."
         )
     is_chosen = config.probes or config.theirs("hooks.health") or sets_web_key(config, "probes")
     if WEB in config.all_drivers and not (is_chosen or config.theirs("traffic.flag_file")):
         yield (
-            f"Azure shows no probe of {work.target.name} to copy, so its agents take any answer "
-            "below 500 for healthy. For a stricter check, set the web driver's `probes`."
+            f"Azure shows no probe of {work.target.name} to copy, so its agents count any HTTP "
+            "status below 500 as healthy. For a stricter check, set the web driver's `probes`."
         )

@@ -40,7 +40,7 @@ _AKS_TAG: Final = "aks-managed-poolname"
 
 
 def side_by_side(work: Callable[[T], U], items: Iterable[T]) -> list[U]:
-    """After a failure, what has begun is finished and nothing more is begun."""
+    """After a failure, the calls that have begun are finished, and no more are begun."""
     failed = False
 
     def guarded(item: T) -> U | None:
@@ -63,7 +63,10 @@ class Arm:
         """A resource id among `names` brings its own subscription."""
         subscriptions = {each.subscription for each in map(_resource_id, names) if each}
         if len(subscriptions) > 1:
-            raise UsageError("A control plane serves one subscription. Give targets in one.")
+            raise UsageError(
+                "A control plane serves one subscription. Give targets that are all in the same "
+                "subscription."
+            )
         self.account = Account(next(iter(subscriptions), subscription), url)
         self.credential = OperatorCredential()
         self._compute = self.client(SETTINGS_API_VERSION)
@@ -91,7 +94,7 @@ class Arm:
                 whole = ComputeId.parse(owner.parent.id if owner.parent else owner.id).parent
                 raise UsageError(
                     f"{owner.name} is in the set {whole.group}, whose VMs share their events. "
-                    "Give the set."
+                    "Give the set as the target."
                 )
         return side_by_side(self.with_vms, owners.values())
 

@@ -13,4 +13,4 @@ def ask(question: str) -> None:
     with suppress(typer.Abort):
         if typer.confirm(one_line(question), err=True):
             return
-    raise Failure("Nothing was changed. Where nobody can answer, give --yes.")
+    raise Failure("Nothing was changed. To go ahead without being asked, give --yes.")

@@ -105,7 +105,7 @@ class Changer:
                         self._writer.roll(work.target, partial(self._proof, work))
         if taken_back:
             self._delete_taken_back(peers, published)
-            raise Failure(f"{taken_back}\nThe change was taken back.")
+            raise Failure(f"{taken_back}\nThe change was undone.")
         for work in peers:
             self._await_all(work)
 
@@ -114,10 +114,10 @@ class Changer:
     ) -> list[tuple[Work, Edit]]:
         """Returns the edits to VMs that are left to make."""
         ahead = {vm: version_for(work, vm) for work in peers for vm in work.ahead}
-        # Or each run after a crash would try the same config on one more VM.
+        # Without this wait, each run after a crash would try the same config on one more VM.
         if 0 < len(ahead) < sum(len(work.awaited) for work in peers):
             first = self._reports.soundest(ahead)
-            with self._doing(f"wait for {first.name} to report, before the rest"):
+            with self._doing(f"wait for {first.name} to report, before changing any other VM"):
                 self._reports.await_agents({first: ahead[first]})
         for work in peers:
             for edit in work.edits:
@@ -143,14 +143,14 @@ class Changer:
         holder = vm if vm in work.goals else work.target.owner
         version = version_for(work, holder)
         try:
-            with self._doing(f"wait for {vm.name} to report, before the rest"):
+            with self._doing(f"wait for {vm.name} to report, before changing any other VM"):
                 now = self._arm.read_vm(vm.compute_id)
                 self._reports.await_new_agent(now, version, had_agent=had_agent)
         finally:
             if (member := self._reports.member(vm)) and member.vm.booted_at > began:
                 raise Halt(
-                    f"{vm.name} restarted as it was changed. No other VM was touched. Find the "
-                    "cause in its activity log before you go on."
+                    f"{vm.name} restarted while it was being changed. No other VM was touched. "
+                    "Find the cause in its activity log before you go on."
                 )
 
     def _take_back(self, peers: Peers, touched: set[Compute], failure: Failure) -> None:
@@ -158,7 +158,7 @@ class Changer:
         undos = [(w, r, undo) for w in peers for r, undo in w.undo.items() if r in touched]
         is_halted = isinstance(failure, Halt)
         try:
-            with explaining("take the change back"):
+            with explaining("undo the change"):
                 for work, resource, undo in undos:
                     if not (is_halted and isinstance(resource, Vm)):
                         self._writer.change(work.target, resource, undo.first)
@@ -170,12 +170,12 @@ class Changer:
                         self._writer.change(work.target, resource, undo.last)
                     self._roll_all(peers)
         except Failure as second:
-            raise Halt(f"{failure}\nThe change could not all be taken back. {second}") from None
+            raise Halt(f"{failure}\nThe change could not be fully undone. {second}") from None
         if is_halted:
             raise Halt(str(failure))
 
     def _delete_taken_back(self, peers: Peers, published: Sequence[str]) -> None:
-        """A VM that its set added meanwhile may have what this run made."""
+        """Keeps any package or identity that is in use, as by a VM that the set added meanwhile."""
         now = [each for work in peers for each in self._arm.reread(work.target).resources]
         used = {each.lower() for holder in now for each in (holder.version, *holder.identities)}
         identity = self._made.get(peers[0].scope, "")

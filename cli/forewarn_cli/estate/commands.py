@@ -18,7 +18,7 @@ Targets = Annotated[
     list[str], typer.Argument(metavar="TARGET...", help=f"{_TARGET} Or a glob, such as 'prod/*'.")
 ]
 OnlyPlan = Annotated[bool, typer.Option("--plan", help="List each change, and make none.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 Wait = Annotated[str, typer.Option(metavar="DURATION", help="How long to wait for the agents.")]
 
 
@@ -34,20 +34,31 @@ def enroll(
     ] = None,
     config: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="An agent.toml and its hooks, for /etc/forewarn."),
+        typer.Option(
+            metavar="DIR",
+            help="A folder with agent.toml and its hooks, to install in /etc/forewarn.",
+        ),
     ] = None,
     group: Annotated[
-        str, typer.Option(metavar="NAME", help="Tag the targets into one group.")
+        str,
+        typer.Option(
+            metavar="NAME", help="Tag the targets so that they form one group, with this name."
+        ),
     ] = "",
     observe: Annotated[
         bool | None,
-        typer.Option("--observe/--no-observe", help="Report, but never drain or approve."),
+        typer.Option(
+            "--observe/--no-observe",
+            help="Have the agents report events, but never drain or approve.",
+        ),
     ] = None,
     only_plan: OnlyPlan = False,
     publish_only: Annotated[
         bool,
         typer.Option(
-            "--publish-only", help="Leave the targets alone, and print the ids for Terraform."
+            "--publish-only",
+            help="Publish the agent's package, and print its id and its identity's id for a tool "
+            "such as Terraform. The targets are not changed.",
         ),
     ] = False,
     yes: Yes = False,
@@ -98,7 +109,7 @@ def unenroll(
     url: Url = None,
     audience: Audience = None,
 ) -> None:
-    """Retire VMs, and take back what `enroll` added.
+    """Take VMs out of their group, and remove what `enroll` added.
 
     It restarts no VM.
 
@@ -117,7 +128,10 @@ def unenroll(
 def drill(
     target: Annotated[str, typer.Argument(metavar="TARGET", help=_TARGET)],
     vm: Annotated[
-        str, typer.Option(metavar="NAME", help="The VM to restart. By default, the first.")
+        str,
+        typer.Option(
+            metavar="NAME", help="The VM to restart. By default, the first that is not a leader."
+        ),
     ] = "",
     yes: Yes = False,
     wait: Wait = "30m",
@@ -129,7 +143,8 @@ def drill(
 ) -> None:
     """Restart one VM through Azure, and check each step of its event.
 
-    The steps are notice, slot, drain, approval, boot and recovery. It exits 1 if one fails.
+    The steps are notice, slot, drain, approval, boot and recovery. The exit code is 1 if a step
+    fails.
 
     Examples:
       forewarn drill prod/web

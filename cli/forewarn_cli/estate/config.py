@@ -74,7 +74,7 @@ class AgentConfig:
         return buffer.getvalue()
 
     def drop_in(self, client_id: str) -> str:
-        # This driver takes a VM out of its load balancer, and so needs a way to.
+        # The web driver takes a VM out of its load balancer, so it needs [traffic].
         needs_probe = WEB in self.drivers and not self.theirs("traffic")
         tables: dict[str, dict[str, Any]] = {
             "": {
@@ -141,7 +141,7 @@ class AgentConfig:
         return (
             f"The config folder holds a secret, in {listed(secrets)}, and anyone who can read the "
             "gallery could read it. Take the secret out of the folder, and put it on each VM as "
-            "you do your workload's own: with configuration management, or from Key Vault with "
+            "you do other secrets: with configuration management, or from Key Vault with "
             "`az login --identity` and `az keyvault secret download --file PATH`. "
             "Then name that path in the config, and give --config again."
         )

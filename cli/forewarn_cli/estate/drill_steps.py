@@ -14,7 +14,7 @@ LATE_NOTICE_S: Final = 120
 _APPROVED: Final = "Forewarn approved the event before it was due."
 _AWAITED: Final = {
     "notice": "The agent has seen no Reboot. Azure may take five minutes to start the feed.",
-    "slot": "The event has had no slot.",
+    "slot": "The event has not been given a slot.",
     "drain": "The drain has not finished.",
     "approval": "No approval has been sent.",
     "boot": "Azure has not finished the restart, or the agent has not reported its start.",
@@ -79,7 +79,7 @@ def outcomes(seen: Seen, *, out_of_time: bool = False) -> list[Outcome]:
     return found
 
 
-# The first that a judge yields counts: a time and a message, or for a failure only the message.
+# Only a judge's first verdict counts: a time and a message, or None and a message for a failure.
 Verdicts = Iterator[tuple[float | None, str]]
 
 
@@ -138,7 +138,9 @@ def _cut_short(seen: Seen, step: str) -> str:
         return f"The restart failed. Azure says: {seen.restart_failure}"
     if step in ("slot", "drain", "approval"):
         if seen.struck:
-            return f"Azure went ahead without it. {_last_wait(seen)}".strip()
+            return (
+                f"Azure started the restart before this step had passed. {_last_wait(seen)}".strip()
+            )
         if seen.first(Step.GONE):
             return "Azure cancelled the event."
     return ""

@@ -48,11 +48,14 @@ def choose_vm(target: Target, members: Members, name: str) -> Vm:
 
 
 def why_not_drill(target: Target, vm: Vm, members: Members, group: GroupView) -> str:
-    """Nobody can call a restart off, so one that would wait for its deadline is not asked for."""
+    """A restart cannot be cancelled, so a drill asks for none that would wait until it is due."""
     member = members[vm.vm_id]
     for each in (target.owner, vm):
         if each.approves_reboots:
-            return f"{each.name} has Azure approve your restarts at once, so nothing could drain."
+            return (
+                f"{each.name} is set to have Azure approve your restarts at once, so the VM would "
+                "have no time to drain."
+            )
     if member.agent.observe:
         return f"The agent on {vm.name} only observes, and would neither drain nor approve."
     if not member.agent.can_drain:
@@ -64,7 +67,7 @@ def why_not_drill(target: Target, vm: Vm, members: Members, group: GroupView) ->
     # Azure knows of a VM that has stopped before its heartbeat is missed.
     stopped = [each.name for each in target.vms if not each.running and each.vm_id in members]
     if out := dict.fromkeys([*(each.name for each in group.unavailable), *stopped]):
-        return f"{group.name} is already without {listed(out)}."
+        return f"{group.name} already has {listed(out)} out of service."
     if group.roll:
         return f"{group.name} has a roll, which could take the slot. See `forewarn roll status`."
     if group.events:
@@ -77,7 +80,7 @@ def why_not_drill(target: Target, vm: Vm, members: Members, group: GroupView) ->
 
 
 def doubtful_peers(vm: Vm, members: Members, group: GroupView, since: float) -> list[str]:
-    """Those that have not called since then, if the group could not spare them as well."""
+    """The peers that have not called since then, if the group could not also spare them."""
     peers = (m for id, m in members.items() if m.group == group.name and id != vm.vm_id)
     unheard = [m.vm.name for m in peers if m.standing is Standing.MEMBER and m.last_heard < since]
     spare = 0 if group.max_unavailable_zones else group.slots - 1
@@ -104,7 +107,7 @@ class Drill:
             stderr().print(styled(each, WARN), soft_wrap=True)
         if not yes:
             rest = f"{group.members - 1} of the {group.members} VMs in {group.name} will serve"
-            ask(f"Restart {self._vm.name}? Meanwhile {rest}. It cannot be called off.")
+            ask(f"Restart {self._vm.name}? Meanwhile {rest}. The restart cannot be cancelled.")
         asked_at = self._await_peers(wait_s)
         self._earlier = {each.event_id for each in self._history(asked_at)}
         operation = self._restart()
@@ -137,7 +140,10 @@ class Drill:
         since = now - FRESH_CALL_S
         while peers := doubtful_peers(self._vm, members, group, since):
             if time.monotonic() >= deadline:
-                raise Failure(f"No fresh call came from {listed(peers)}. Nothing was restarted.")
+                raise Failure(
+                    f"The control plane has had no recent call from {listed(peers)}. Nothing was "
+                    "restarted."
+                )
             if not said:
                 stderr().print(styled(f"... wait for a call from {listed(peers)}"), soft_wrap=True)
                 said = True
@@ -192,7 +198,7 @@ class Drill:
         except ArmFailure as failure:
             outcome = "Nothing was restarted."
             if not failure.refused:
-                outcome = "It may restart all the same: look at `forewarn status`."
+                outcome = "The VM may restart all the same: look at `forewarn status`."
             raise Failure(
                 f"Azure did not accept the restart ({one_line(str(failure))}). {outcome}"
             ) from None

@@ -26,7 +26,7 @@ from forewarn_cli.subscription.account import explained
 from forewarn_contract.answers import Status
 from forewarn_contract.wording import counted, listed
 
-_GO_ON: Final = "Run the same command again to go on from here."
+_GO_ON: Final = "Run the same command again to continue from where it stopped."
 
 
 class Enrolment:
@@ -80,7 +80,7 @@ class Enrolment:
                 if any(n.commands for n in plan.notes)
                 else "To"
             )
-            _say(f"{first} prove it: forewarn drill {work.target.name}")
+            _say(f"{first} test it by restarting one VM: forewarn drill {work.target.name}")
 
     def unenroll(self, *, only_plan: bool, yes: bool) -> None:
         plan = safe_plan(self._estate, plan_leaving)
@@ -98,12 +98,13 @@ class Enrolment:
 def _agreed(plan: Plan, *, only_plan: bool, yes: bool) -> bool:
     show_plan(plan, everything=only_plan)
     if plan.changes_anything and not (only_plan or yes):
-        ask("Make these changes? None restarts a VM.")
+        ask("Make these changes? No VM will be restarted.")
     return not only_plan
 
 
 def _enrolled(work: Work) -> str:
-    return f"{work.target.name} is enrolled, and reports from {counted(len(work.awaited), 'VM')}."
+    reporting = counted(len(work.awaited), "VM")
+    return f"{work.target.name} is enrolled, and its agent is reporting from {reporting}."
 
 
 def _conclude(plan: Plan, failures: Failures, success: Callable[[Work], str]) -> None:
@@ -114,7 +115,9 @@ def _conclude(plan: Plan, failures: Failures, success: Callable[[Work], str]) ->
         if work.scope in failures:
             problems[name] = failures[work.scope]
         elif left:
-            problems[name] = f"The rest is done, but not {listed(left)}. See `Left to you`."
+            problems[name] = (
+                f"All is done except for {listed(left)}. See `VMs that are skipped`, above."
+            )
         elif result := success(work):
             _say(result)
     problems |= {target.name: f"Refused. {' '.join(why)}" for target, why in plan.refused.items()}
@@ -135,7 +138,7 @@ def _print_ids(works: Sequence[Work]) -> None:
 
 @contextmanager
 def _mendable() -> Iterator[None]:
-    # Ctrl-C ends the process at once. As an exception, it would leave other threads at work.
+    # Ctrl-C ends the process at once. As an exception, it would leave other threads running.
     usual = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         with explained():

@@ -63,7 +63,10 @@ class Gallery:
         # The operator's token for all of Azure Storage goes there.
         is_storage = _BLOB_HOST.fullmatch(address.netloc) or is_loopback(address.hostname)
         if address.scheme != "https" or not is_storage:
-            raise Failure(f"The {PACKAGES_TAG} tag of {self.id} is not a container. Deploy again.")
+            raise Failure(
+                f"The {PACKAGES_TAG} tag of {self.id} is not the address of a storage container. "
+                "Run `make deploy` again."
+            )
         sign = BearerTokenCredentialPolicy(arm.credential, STORAGE_SCOPE)
         self._storage: Any = PipelineClient(
             self._container,
@@ -196,10 +199,10 @@ def _gallery_of(galleries: Collection[Json], control_url: str) -> Json:
     for each in ours:
         if each["tags"][URL_TAG].rstrip("/").lower() == control_url.lower():
             return each
-    others = "".join(f" It has one for {each['tags'][URL_TAG]}." for each in ours)
+    others = "".join(f" There is a gallery for {each['tags'][URL_TAG]}." for each in ours)
     raise Failure(
         f"You can see no gallery for {control_url} in this subscription.{others} "
-        "Check --url and --subscription, or run `make deploy`, which adds it."
+        "Check --url and --subscription, or run `make deploy`, which adds the gallery."
     )
 
 

@@ -127,7 +127,9 @@ def _choose_configs(estate: Estate, wish: Wish, work: Work) -> None:
         except UsageError as error:
             if asked.says_how_to_drain:
                 raise
-            work.refusals.append(f"{target.name} needs a new --config. In its present one, {error}")
+            work.refusals.append(
+                f"{target.name} needs a new --config. In its present config, {error}"
+            )
             return
         work.configs[resource] = config
         start = AgentConfig(control_url=config.control_url, audience=config.audience)
@@ -160,7 +162,7 @@ def _leniency(estate: Estate, work: Work, config: AgentConfig, routes: list[Rout
     if not config.all_drivers and any(each.probe for each in routes):
         return (
             f"This config has no `health` hook, so the agents of {name} would tell the load "
-            "balancer that a broken application is well. Add the hook, or give --driver web."
+            "balancer that a broken application is healthy. Add the hook, or give --driver web."
         )
     is_known = config.probes or sets_web_key(config, "probes")
     if WEB in config.all_drivers and estate.inventory.unread and not is_known:

@@ -37,7 +37,7 @@ class Asked:
             config = replace(config, observe=self.observe)
         if self.drivers is not None:
             return replace(config, drivers=self.drivers)
-        # A new folder that names its own driver has said otherwise.
+        # A new config folder that names a driver replaces the drivers of an earlier --driver.
         is_replaced = self.files is not None and config.theirs("workload.driver")
         return replace(config, drivers=()) if is_replaced else config
 
@@ -49,7 +49,7 @@ def takes_over_probe(config: AgentConfig, routes: Sequence[Route]) -> bool:
 
 
 def replaced_routes(config: AgentConfig, routes: Sequence[Route]) -> list[Route]:
-    """Those whose own probe is to make way for the agent's."""
+    """The routes whose probe is to be replaced by the agent's probe."""
     # With a flag file, the application's own page shows the drain, and its probe stays.
     if not config.probe_port or config.theirs("traffic.flag_file"):
         return []

@@ -29,8 +29,8 @@ def plan_leaving(estate: Estate) -> Plan:
     if any(work.edits for work in plan.work):
         plan.notes = [
             Note(
-                "Azure keeps sending events for up to 24 hours, so each restart waits its full "
-                "notice."
+                "Azure keeps sending events for up to 24 hours, and no agent will approve them, "
+                "so each restart waits until it is due."
             )
         ]
     return plan
@@ -50,7 +50,7 @@ def _work(estate: Estate, target: Target) -> Work:
     left = estate.left_alone(target)
     for vm in target.vms:
         if target.uniform:
-            # One that is stopped does not say what it has.
+            # A stopped VM does not report what is installed on it.
             may_have = vm.installed or estate.live_agent(vm) or not vm.running
             has_agent = bool(may_have and (target.owner.version or vm.behind))
         else:
@@ -70,7 +70,7 @@ def _refusals(estate: Estate, work: Work) -> Iterator[str]:
     if busy := [name for name, agent in agents.items() if agent.phase != Phase.SERVING]:
         yield (
             f"Without its agent, nothing would bring {listed(busy)} back into service. "
-            "Wait until `forewarn status` shows that it serves."
+            "Wait until `forewarn status` shows that every VM is serving."
         )
     for port in estate.probed_agent_ports(work.target, work.awaited):
         yield (

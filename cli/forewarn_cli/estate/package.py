@@ -17,7 +17,7 @@ from typing import Final
 from forewarn_cli.bundle import runtime, sources
 
 FILE_NAME: Final = "forewarn.zip"
-# Last in name order, so that it has the last word.
+# Last in name order, so that its keys win.
 DROP_IN: Final = "agent.d/zz-enroll.toml"
 # The script is padded to this length, so that it can be told where the runtimes start.
 _SCRIPT_BYTES: Final = 4096
@@ -25,11 +25,11 @@ _SCRIPT_BYTES: Final = 4096
 _EXIT_CODES: Final = {
     10: "The agent's Python cannot be unpacked or run there. It needs an x86_64 or Arm64 CPU, "
     "glibc 2.17, tar, gzip and 100 MB free in /usr.",
-    11: "It has an agent, or files in Forewarn's config folder, that enroll did not put there.",
+    11: "The VM has an agent, or files in Forewarn's config folder, that enroll did not put there.",
     12: "`forewarn-agent check --offline` fails there with this config, or the agent could not "
     "start with it, so nothing was changed.",
     13: "The agent's service could not be installed or started.",
-    14: "It is out of service, and only the agent would bring it back, so the agent was kept.",
+    14: "The VM is out of service, and only the agent would bring it back, so the agent was kept.",
     15: "A task was still running there after ten minutes, so nothing was changed. Try again "
     "when the roll has finished.",
 }

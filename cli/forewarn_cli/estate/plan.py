@@ -28,7 +28,7 @@ def digest_of(*parts: str) -> str:
 
 
 def scope_of(target: Target, group: str = "") -> str:
-    """Those who share an identity and a version: a scale set, or else a group."""
+    """Names the VMs that share an identity and a package version: a scale set, or a group."""
     return target.owner.compute_id.key if target.scale_set else group or target.group
 
 
@@ -170,9 +170,9 @@ class Work:
     awaited: list[Vm] = field(default_factory=list)
     # Those of them to which an earlier run gave all that they need.
     ahead: list[Vm] = field(default_factory=list)
-    # When the agents have retired, which takes the identity.
+    # Made only after the agents have retired, since an agent needs its identity to retire.
     detachments: list[Edit] = field(default_factory=list)
-    # After the deletions, so that a second run still knows whose they were.
+    # After the deletions, so that a second run still knows what belonged to this target.
     last_edits: list[Edit] = field(default_factory=list)
     # By the reason.
     left: dict[str, list[Vm]] = field(default_factory=lambda: defaultdict(list))
@@ -248,7 +248,9 @@ def safe_plan(estate: Estate, make: Callable[[Estate], Plan]) -> Plan:
         found = {w.target: list(dict.fromkeys([*w.refusals, *_unsafe(estate, w)])) for w in peers}
         if culprits := [target.name for target, reasons in found.items() if reasons]:
             for target, reasons in found.items():
-                refused[target] = reasons or [f"{target.name} waits for its peer {culprits[0]}."]
+                refused[target] = reasons or [
+                    f"{target.name} must be changed together with {culprits[0]}, which was refused."
+                ]
     if len(refused) == len(estate.targets):
         distinct = dict.fromkeys(why for each in refused.values() for why in each)
         raise Failure("\n".join([*distinct, "Nothing was changed."]))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Final
 
 from rich.text import Text
 
@@ -9,9 +10,11 @@ from forewarn_cli.estate.plan import Edit, Plan
 from forewarn_cli.output import styled
 from forewarn_cli.scaleset.findings import az
 from forewarn_cli.screens.screen import BAD, INDENT, WARN, Screen
-from forewarn_cli.screens.words import in_natural_order, names_cell
+from forewarn_cli.screens.words import in_natural_order, some_names
 from forewarn_cli.subscription.marks import POLICY_TAG, last_part
 from forewarn_cli.subscription.resources import MANUAL, Compute
+
+NAMES_SHOWN: Final = 10
 
 
 def show_plan(plan: Plan, *, everything: bool) -> None:
@@ -24,7 +27,7 @@ def show_plan(plan: Plan, *, everything: bool) -> None:
     for heading, lines in (
         (("The agent's config",), list(_grouped(config))),
         (("Refused", BAD), list(refusals)),
-        (("Left to you", WARN), list(_left(plan, screen))),
+        (("VMs that are skipped", WARN), list(_left(plan, screen))),
     ):
         if lines:
             screen.heading(*heading)
@@ -46,7 +49,7 @@ def _changes(plan: Plan, screen: Screen) -> Iterator[str]:
     for version in plan.versions:
         yield f"publish a {version.contents.os} package for {last_part(version.scope)}"
     sets = [s for work in plan.work if work.needs_manual and (s := work.target.scale_set)]
-    pause = f"note the upgrade policy in the tag {POLICY_TAG}, and set it to {MANUAL}"
+    pause = f"save the upgrade policy in the tag {POLICY_TAG}, and switch to {MANUAL}"
     yield from _grouped([(pause, s) for s in sets if s.upgrade_policy.mode != MANUAL])
     yield from _edits([edit for work in plan.work for edit in work.edits], screen)
     yield from _edits([edit for work in plan.work for edit in work.detachments], screen)
@@ -63,7 +66,7 @@ def _edits(edits: Sequence[Edit], screen: Screen) -> Iterator[str]:
     yield from _grouped([(c, edit.resource) for edit in edits for c in edit.changes])
     for edit in edits:
         if edit.instances:
-            yield f"apply the set's model: {_names(edit.instances, screen)}"
+            yield f"update VMs to the scale set's latest model: {_names(edit.instances, screen)}"
 
 
 def _grouped(changes: Iterable[tuple[str, Compute]]) -> Iterator[str]:
@@ -85,4 +88,4 @@ def _left(plan: Plan, screen: Screen) -> Iterator[str]:
 
 
 def _names(resources: Collection[Compute], screen: Screen) -> str:
-    return names_cell(screen, in_natural_order(each.name for each in resources))
+    return some_names(screen, in_natural_order(each.name for each in resources), NAMES_SHOWN)

@@ -47,7 +47,7 @@ def why_busy(vms: Iterable[Vm], members: Members, groups: Iterable[GroupView]) -
                 f"{group.name} has a roll under way. Let it end, or pause it and let its VMs "
                 "come back. See `forewarn roll status`."
             )
-        # A halted roll keeps its failed VM out, and mending it may take a new config.
+        # A halted roll leaves its failed VM drained, and fixing that VM may take a new config.
         failed = {turn.event_id for turn in turns if turn.state is TurnState.FAILED}
         events = (each for each in group.events if each.id not in failed)
         if out := [vm.name for each in events for vm in each.vms if vm.holds_slot]:
@@ -104,7 +104,7 @@ class Reports:
             time.sleep(LOOK_EVERY_S)
 
     def await_new_agent(self, vm: Vm, version: str, *, had_agent: bool) -> None:
-        """What the control plane knows of the VM may still be the word of the agent before."""
+        """What the control plane knows of the VM may still come from the previous agent."""
         self.await_agents({vm: version})
         if had_agent and (old := self.member(vm)):
 
@@ -145,8 +145,8 @@ class Reports:
             if member is None or member.silent:
                 return ""
             return (
-                "It has not retired. If its agent still runs, enroll it and unenroll it again. "
-                "If not, run `forewarn forget`."
+                "The VM has not left its group. If its agent still runs, enroll it and unenroll "
+                "it again. If not, run `forewarn forget`."
             )
 
         self._await(vms, why_not)
@@ -173,7 +173,7 @@ class Reports:
             time.sleep(LOOK_EVERY_S if pending else 0)
 
     def _with_hook_output(self, reasons: Mapping[Vm, str]) -> dict[Vm, str]:
-        """The agent may be about to be taken back, and then nobody could ask it what failed."""
+        """Adds each failing check's output now, since undoing the change may remove the agent."""
         said = {}
         with suppress(Unreachable):
             out = (vm for group in self.status().groups for vm in group.unavailable)

@@ -46,7 +46,7 @@ class Rollout:
 
     @classmethod
     def decode(cls, content: bytes) -> Self:
-        """One that cannot be read vouches for no instance."""
+        """If the content cannot be read, no instance counts as having had the model."""
         with suppress(ValueError):
             match json.loads(content):
                 case {"format": 1, "model": str(model), "vms": list(vms)}:
@@ -86,13 +86,13 @@ def why_left_alone(target: Target, vm: Vm, rollout: Rollout) -> str:
     if not vm.running:
         return _NOT_RUNNING
     if not vm.profile.allows_extensions:
-        return "closed to extensions, which VM Applications need"
+        return "does not allow extensions, which VM Applications need"
     if vm.last_failure and not vm.last_failure.startswith("VMExtension"):
         return f"failed its last change ({vm.last_failure}), and a write would try that again"
     if not (target.takes_model and target.scale_set):
         return ""
     if _is_customised(target.scale_set, vm):
-        return "changed apart from the set, and its model would undo that"
+        return "was changed separately from the set, and the set's model would undo that"
     if vm.vm_id not in rollout.vms:
         return "behind the set's model, whose other changes may restart or reimage a VM"
     return ""
@@ -150,7 +150,7 @@ def why_not_change(target: Target, rollout: Rollout) -> Iterator[str]:
         yield (
             f"{target.name} has the {mode} upgrade policy, so Azure would go on to upgrade each VM "
             f"that Forewarn must leave alone, and might restart or replace it ({found}). "
-            "Mend those VMs first, or run `forewarn protect VM --from scale-set-actions`."
+            "Fix those VMs first, or run `forewarn protect VM --from scale-set-actions`."
         )
 
 

@@ -118,7 +118,9 @@ class Writer:
                     "touched. Pin the set's image to the version that its VMs run."
                 )
             if not (now.running or now.deleting):
-                raise Halt(f"{vm.name} stopped as it was changed. No other VM was touched.")
+                raise Halt(
+                    f"{vm.name} stopped while it was being changed. No other VM was touched."
+                )
 
     @contextmanager
     def in_manual(self, target: Target) -> Iterator[None]:
@@ -185,7 +187,9 @@ class Writer:
         try:
             attempt()
         except Failure as failure:
-            raise Failure(f"{target.name} is still in {MANUAL}. {failure}") from None
+            raise Failure(
+                f"{target.name} still has the {MANUAL} upgrade policy. {failure}"
+            ) from None
 
     def _lagging(self, target: Target, scale_set: ScaleSet) -> list[str]:
         """The VMs that the set's usual policy might restart or replace."""
@@ -229,7 +233,7 @@ class Writer:
         return False
 
     def _apply(self, target: Target, vms: Sequence[Vm], version: str) -> None:
-        with self.doing(f"apply the set's model to {listed(vm.name for vm in vms)}"):
+        with self.doing(f"update {listed(vm.name for vm in vms)} to the scale set's latest model"):
             # Azure runs a version only once, so an agent that has this one is not restarted.
             self._reports.await_calm([vm for vm in vms if not vm.has_run(version)])
             try:
@@ -270,5 +274,5 @@ def explaining(what: str) -> Iterator[None]:
         if failure.status is None:
             cause = "Azure did not answer"
         elif failure.status == HTTPStatus.FORBIDDEN:
-            cause = "Your Azure account lacks a right"
+            cause = "Your Azure account lacks a permission"
         raise Failure(f"Stopped at `{what}`. {cause}: {one_line(str(failure))}") from None

@@ -27,7 +27,10 @@ STORAGE_VARIABLE: Final = "FOREWARN_STORAGE"
 
 def serve(
     port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", help="On 127.0.0.1. 0 picks a free one.")
+        int,
+        typer.Option(
+            min=0, max=65535, metavar="N", help="The port on 127.0.0.1. 0 picks a free port."
+        ),
     ] = LOCAL_PORT,
     data: Annotated[
         Path, typer.Option(metavar="DIR", help="The folder for the SQLite database.")
@@ -41,7 +44,7 @@ def serve(
     ] = None,
     history_days: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="Delete older history. Default: 400."),
+        typer.Option(min=1, metavar="N", help="How many days of history to keep. Default: 400."),
     ] = None,
     timing: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
 ) -> None:
@@ -104,7 +107,7 @@ def _listen(port: int) -> socket.socket:
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise Failure(
-                f"Port {port} is in use. Stop what has it, or give another --port."
+                f"Port {port} is in use. Stop the program that uses it, or give another --port."
             ) from error
         cause = os.strerror(error.errno or 0).lower()
         raise Failure(f"Cannot listen on port {port}: {cause}. Give another --port.") from error

@@ -28,27 +28,39 @@ def simulate(
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="The first seed.")] = 1,
     seeds: Annotated[int, typer.Option(min=1, metavar="N", help="How many seeds to run.")] = 1,
     small: Annotated[
-        bool, typer.Option("--small", help="One small group a seed, not the mixed fleet.")
+        bool,
+        typer.Option(
+            "--small", help="Simulate one small group for each seed, in place of the mixed fleet."
+        ),
     ] = False,
     policy: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Use this policy, not a drawn one.")
+        Path | None, typer.Option(metavar="FILE", help="Use this policy, in place of a random one.")
     ] = None,
     hostile: Annotated[
-        bool, typer.Option("--hostile", help="Replace the queue with one that tries at random.")
+        bool,
+        typer.Option(
+            "--hostile", help="Replace the queue with random choices, to test the guard alone."
+        ),
     ] = False,
-    timeline: Annotated[bool, typer.Option("--timeline", help="Print all that happened.")] = False,
+    timeline: Annotated[
+        bool, typer.Option("--timeline", help="Print everything that happened.")
+    ] = False,
     compare: Annotated[
         bool, typer.Option("--compare", help="Measure Forewarn beside three other strategies.")
     ] = False,
     chart: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="With --compare: draw it as an SVG.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="With --compare, also draw the results in this SVG file."
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run a faulty fleet in virtual time, and check every promise.
+    """Simulate a fleet with random faults, and check every promise.
 
-    It drives the real agent and control plane, and calls nothing outside this process. One seed
-    gives one output. It exits 1 if a promise breaks, and prints the seed and a timeline.
+    It drives the real agent and control plane, and calls nothing outside this process. The same
+    seed always gives the same output. If a promise breaks, it prints the seed and a timeline, and
+    exits 1.
 
     Examples:
       forewarn simulate --seed 7 --policy policy.toml

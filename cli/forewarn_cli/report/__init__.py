@@ -16,29 +16,37 @@ DEFAULT_SPAN_S: Final = 30 * 86400
 def report(
     change: Annotated[
         str | None,
-        typer.Option(metavar="REASON", help="Every VM's outcome in the rolls with this --reason."),
+        typer.Option(
+            metavar="REASON",
+            help="Show every VM's outcome in the rolls that were started with this --reason.",
+        ),
     ] = None,
     month: Annotated[
         str | None, typer.Option(metavar="YYYY-MM", help="One calendar month, in UTC.")
     ] = None,
     since: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="Or from 7d ago, or a date or time. Default: 30d."),
+        typer.Option(
+            metavar="TIME",
+            help="Start this long ago, such as 7d, or at a UTC date or time. Default: 30d.",
+        ),
     ] = None,
     until: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Up to then. A day counts to its end.")
+        str | None, typer.Option(metavar="TIME", help="End at this time. A day is included whole.")
     ] = None,
     group: Annotated[
         str | None, typer.Option("--group", "-g", metavar="GLOB", help="Only these groups.")
     ] = None,
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV for a spreadsheet.")] = False,
-    as_html: Annotated[bool, typer.Option("--html", help="Print one page, with charts.")] = False,
+    as_html: Annotated[
+        bool, typer.Option("--html", help="Print one HTML page, with charts.")
+    ] = False,
     url: Url = None,
     audience: Audience = None,
     all_contexts: AllContexts = False,
 ) -> None:
-    """Show what a period's events did to each group, and who stepped in.
+    """Show what a period's events did to each group, and who intervened.
 
     With --change it shows the evidence for one change instead, however long ago that was.
 

@@ -19,7 +19,7 @@ from forewarn_contract.rolls import UNFINISHED, VmOutcome
 from forewarn_contract.wording import counted
 
 TO_THE_SECOND: Final = f"{WHEN}:%S"
-VM_HEADINGS: Final = ("VM", "Group", "Outcome", "Rebooted", "Started by", "Stepped in")
+VM_HEADINGS: Final = ("VM", "Group", "Outcome", "Rebooted", "Started by", "Who intervened")
 COLUMNS: Final = (
     *("change", "group", "vm", "vm_id", "outcome", "why", "started_by", "stepped_in"),
     *("attempts", "rebooted", "last_line", "packages"),
@@ -62,7 +62,7 @@ def tables(evidence: Evidence) -> Iterator[Table]:
     """Times are in UTC."""
     yield rolls_table(evidence.rolls, with_notes=False)
     yield Table("VMs", VM_HEADINGS, list(map(_vm_row, evidence.vms)), "No VM had its turn.")
-    yield deeds_table("Who stepped in", evidence.stepped_in)
+    yield deeds_table("Interventions", evidence.stepped_in)
     packages = [
         Row((vm.vm, vm.group, each.name, each.old or "-", each.new or "-"))
         for vm in evidence.vms

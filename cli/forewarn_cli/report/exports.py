@@ -11,7 +11,8 @@ from forewarn_cli.screens.exports import export_csv
 from forewarn_contract.interruptions.report import Report
 from forewarn_contract.rolls import VmOutcome
 
-# `row` says which of the others a row has: `group`, `stepped_in`, `roll`, or one for each VM of an
+# `row` gives a row's kind, which decides the other columns that it fills: `group`, `stepped_in`,
+# `roll`, or one for each VM of an
 # `event` and for each `turn` in a roll.
 COLUMNS: Final = (
     *("row", "group", "time", "until", "interruptions", "drained", "drained_share"),

@@ -125,7 +125,7 @@ def _event_row(event: EventLine) -> Row:
         for vm in vms
     )
     notes = (
-        "The last moment came with no slot, so the drain was forced." * any(v.forced for v in vms),
+        "The last moment came with no slot, so the VM drained anyway." * any(v.forced for v in vms),
         f"The drain failed {counted(failures, 'time')}." * bool(failures),
         *(f"{vm.vm}: {note}" for vm in vms for note in vm.notes),
         *(f"{utc(each.time, WHEN)} {each.message}" for each in event.stepped_in),

@@ -18,46 +18,73 @@ if TYPE_CHECKING:
 
 AnyGroups = Annotated[
     str | None,
-    typer.Argument(metavar="[GROUP]", help="A name, or a glob in quotes. Not needed for one roll."),
+    typer.Argument(
+        metavar="[GROUP]",
+        help="A group's name, or a glob in quotes. Not needed if there is only one roll.",
+    ),
 ]
 Command = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[-- COMMAND]",
-        help="Runs here for each drained VM, with {vm}, {id}, {resource_group} and {instance_id}.",
+        help="A command to run on this machine for each drained VM. {vm}, {id}, {resource_group} "
+        "and {instance_id} are filled in.",
     ),
 ]
-Detach = Annotated[bool, typer.Option("--detach", help="Return at once. Not with a command.")]
-Alone = Annotated[bool, typer.Option("--alone", help="Go ahead though no member stays serving.")]
+Detach = Annotated[
+    bool,
+    typer.Option(
+        "--detach", help="Return at once, and let the roll go on. Only for a task's roll."
+    ),
+]
+Alone = Annotated[
+    bool, typer.Option("--alone", help="Go ahead even if no other VM of the group is serving.")
+]
 DespiteNo = Annotated[
     bool,
-    typer.Option("--despite-no", help="Go ahead though the service says it cannot spare a VM."),
+    typer.Option("--despite-no", help="Go ahead even if the `can_spare` hook says no."),
 ]
-Why = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, such as a change's id.")]
+Why = Annotated[
+    str, typer.Option("--reason", metavar="TEXT", help="Your reason, such as a change ticket's id.")
+]
 
 
 def start(
-    group: Annotated[str, typer.Argument(metavar="GROUP", help="A name, or a glob in quotes.")],
+    group: Annotated[
+        str, typer.Argument(metavar="GROUP", help="A group's name, or a glob in quotes.")
+    ],
     reason: Why,
     command: Command = None,
     task: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A task that the VMs' own config declares.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The task to run on each VM, from a [tasks.NAME] in the agent's config.",
+        ),
     ] = None,
     soak: Annotated[
         str,
-        typer.Option(metavar="DURATION", help="How long a VM must stay healthy before the next."),
+        typer.Option(
+            metavar="DURATION", help="How long a VM must stay healthy before the next VM goes."
+        ),
     ] = "2m",
     max_failures: Annotated[
-        int, typer.Option(metavar="COUNT", min=0, help="How many VMs may fail before it halts.")
+        int,
+        typer.Option(
+            metavar="COUNT", min=0, help="How many VMs may fail without halting the roll."
+        ),
     ] = 0,
     alone: Alone = False,
     despite_hold: Annotated[
         bool,
-        typer.Option("--despite-hold", help="Pass holds, blackouts and windows, unless strict."),
+        typer.Option(
+            "--despite-hold", help="Ignore windows, and any hold or blackout that is not strict."
+        ),
     ] = False,
     despite_no: DespiteNo = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show the order and the expected time, and stop.")
+        bool,
+        typer.Option("--dry-run", help="Show the order and the expected time, and start nothing."),
     ] = False,
     detach: Detach = False,
     url: Url = None,
@@ -66,7 +93,8 @@ def start(
     """Drain, work on and recover each VM of a group, within its budget.
 
     The first VM goes alone. The exit code is 0 when every VM is done, and 1 if any failed, was
-    skipped or was not reached. Ctrl-C detaches from a task's roll, and pauses a command's roll.
+    skipped or was not reached. With --task, Ctrl-C leaves the roll running. With a command, Ctrl-C
+    pauses the roll.
 
     Examples:
       forewarn roll start prod/kafka --task patch --reason CHG123
@@ -103,7 +131,7 @@ def start(
     screen = Screen(everything=dry_run)
     write_plans(screen, plans, with_order=dry_run)
     if detach and not dry_run:
-        screen.say("It has started. To follow it:")
+        screen.say("The roll has started. To follow it:")
         screen.command("roll", "status", group)
     if dry_run or detach:
         screen.show()
@@ -135,7 +163,7 @@ def status(
 def pause(
     group: AnyGroups = None, as_json: AsJson = False, url: Url = None, audience: Audience = None
 ) -> None:
-    """Begin no more work. Work that has begun goes on to its end.
+    """Pause a roll. Work that has already begun on a VM runs to its end.
 
     Examples:
       forewarn roll pause prod/kafka
@@ -155,7 +183,7 @@ def resume(
 ) -> None:
     """Go on with a paused or halted roll, trying its failed VMs again first.
 
-    A command is never stored, so give it again, after the group.
+    If the roll runs a command, give the command again after the group. It is never stored.
 
     Examples:
       forewarn roll resume prod/kafka
@@ -190,7 +218,7 @@ def resume(
 def cancel(
     group: AnyGroups = None, as_json: AsJson = False, url: Url = None, audience: Audience = None
 ) -> None:
-    """End a roll. Work that has begun goes on to its end, and only a failed VM stays out.
+    """End a roll. Work that has begun runs to its end, and only a failed VM stays drained.
 
     Examples:
       forewarn roll cancel prod/kafka
@@ -220,7 +248,7 @@ def _refuse_to_detach(command: list[str] | None, *, detach: bool) -> None:
 
 
 def _the_only_roll(client: "ControlClient", *, or_with_failures: bool = False) -> str:
-    """Its first group, which brings in those that follow. With none, any group."""
+    """The only roll's first group, which stands for its later groups too. `*` if no roll."""
     from forewarn_cli.client.control import parsed
     from forewarn_contract.rolls import OVER, RollState, RollView
     from forewarn_contract.wording import listed

@@ -49,7 +49,7 @@ def follow(
 
 
 def require_success_elsewhere(client: ControlClient, followed: Sequence[RollView]) -> None:
-    """A glob's roll that was resumed may have ended short in the groups before."""
+    """A glob's roll that was resumed may have left VMs undone in its earlier groups."""
     ids, groups = {each.id for each in followed}, {each.group for each in followed}
     rolls = parsed(list[RollView], client.get("rolls"))
     ended = (each for each in rolls if each.id in ids and each.ended_at)
@@ -98,7 +98,9 @@ class _Watch:
             message = f"Detached. The roll goes on: see `forewarn roll status {self._group}`."
             stderr().print(message, soft_wrap=True)
             raise typer.Exit(130)
-        self._note("Pausing, once the commands that run have ended. Ctrl-C again ends them now.")
+        self._note(
+            "Pausing, once the running commands have ended. Press Ctrl-C again to end them now."
+        )
         try:
             self._client.post("rolls/pause", {"group": self._group, "id": self._id})
         except Refused as refusal:

@@ -24,7 +24,7 @@ LOOK_EVERY_S: Final = 0.5
 # The control plane withdraws a late drain itself, at a pass that may be a sweep away.
 LAPSE_MARGIN_S: Final = 120
 
-Vm = Annotated[str, typer.Argument(metavar="VM", help="Its name in Azure, or its vmId.")]
+Vm = Annotated[str, typer.Argument(metavar="VM", help="The VM's name in Azure, or its vmId.")]
 Wait = Annotated[str, typer.Option(metavar="DURATION", help="Give up after this long.")]
 
 
@@ -57,7 +57,10 @@ def drain(
     with watching_for_stop() as stop:
         if others := [str(each) for each in view.drainers if each.id != request_id]:
             shared = f"{view.vm} is also drained for {' and '.join(others)}"
-            stderr().print(one_line(f"{shared}. It serves when all are done."), soft_wrap=True)
+            stderr().print(
+                one_line(f"{shared}. It serves again once all of its drains have ended."),
+                soft_wrap=True,
+            )
         if not _is_drained_in_time(client, view, wait_s + LAPSE_MARGIN_S, stop):
             client.post("undrain", {"vm": view.vm_id, "group": view.group, "id": request_id})
             cause = "Interrupted" if stop.is_asked else f"{view.vm} did not drain in {wait}"
@@ -92,9 +95,9 @@ def undrain(
     url: Url = None,
     audience: Audience = None,
 ) -> None:
-    """End your drain of a VM, or return a VM that failed in a roll, and wait until it serves.
+    """Put a VM back into service after `forewarn drain`, or after it failed in a roll.
 
-    The exit code is 1 if the VM stays drained for somebody else.
+    It waits until the VM serves. The exit code is 1 if someone else's drain keeps the VM drained.
 
     Examples:
       forewarn undrain web_3
@@ -117,7 +120,7 @@ def undrain(
                 "its service and run `forewarn-agent maintenance end` there."
             )
     raise Failure(
-        f"{view.vm} was let go, but is not serving after {wait}. `forewarn status` says why."
+        f"{view.vm} was undrained, but is not serving after {wait}. `forewarn status` says why."
     )
 
 

@@ -46,7 +46,7 @@ class Runner:
             )
         self.id = str(uuid.uuid4())
         self._client, self._program, self._arguments = client, program, command[1:]
-        # By event and attempt. None is ever begun twice, however often it is handed over.
+        # By event and attempt. No job is ever begun twice, however often it is handed over.
         self._begun: dict[tuple[str, int], threading.Thread] = {}
         self._results: list[CommandResult] = []
         self._sessions: list[Session] = []
@@ -71,7 +71,10 @@ class Runner:
             session.end()
 
     def leave(self, group: str) -> None:
-        """Once its commands have ended. If the word is lost, our silence will say it."""
+        """Waits for the commands, then signs off.
+
+        If that call is lost, missed heartbeats show it.
+        """
         for thread in self._begun.values():
             thread.join()
         with suppress(Failure):
@@ -125,7 +128,9 @@ class Runner:
         self._sessions.append(session)
         reader = threading.Thread(target=output.relay, args=(session.process.stdout,), daemon=True)
         reader.start()
-        code = session.wait(lambda: output.show("Waiting for processes that it left running."))
+        code = session.wait(
+            lambda: output.show("Waiting for processes that the command left running.")
+        )
         reader.join(OUTPUT_WAIT_S)
         return code
 

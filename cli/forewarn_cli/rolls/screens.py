@@ -31,7 +31,7 @@ _LAST: Final[dict[str, int]] = {
 
 def write_plans(screen: Screen, plans: Sequence[RollPlan], *, with_order: bool) -> None:
     for plan in plans:
-        basis = "as lately" if plan.turn_is_known else "assumed"
+        basis = "from recent turns" if plan.turn_is_known else "assumed"
         screen.gap()
         screen.say(
             styled(f"{plan.group}:", STRONG),
@@ -47,7 +47,10 @@ def write_plans(screen: Screen, plans: Sequence[RollPlan], *, with_order: bool) 
             screen.say(styled("Warning:", WARN), warning, indent=INDENT)
     if len(plans) > 1:
         screen.gap()
-        screen.say(f"One after another: about {roughly(sum(each.expected_s for each in plans))}.")
+        screen.say(
+            "The groups go one after another. In all, about "
+            f"{roughly(sum(each.expected_s for each in plans))}."
+        )
 
 
 def state_cell(turn: TurnView) -> Text:
@@ -56,7 +59,7 @@ def state_cell(turn: TurnView) -> Text:
     if turn.outcome in (VmOutcome.LEFT, VmOutcome.JOINED_LATER):
         return styled(turn.outcome.in_words)
     if turn.state == TurnState.FAILED and turn.is_out:
-        return styled("failed, kept out", BAD)
+        return styled("failed, still drained", BAD)
     return styled(turn.state, _STYLES.get(turn.state, ""))
 
 
@@ -64,8 +67,8 @@ def write_abandoned(screen: Screen, rolls: Sequence[RollView]) -> None:
     if names := [turn.vm for roll in rolls for turn in roll.turns if turn.is_abandoned]:
         screen.say(
             styled("Warning:", WARN),
-            f"The last command for {', '.join(names)} was cut short. What it asked "
-            "Azure to do may still be going on there.",
+            f"The last command for {', '.join(names)} was cut short. Azure may still be doing "
+            "what the command asked.",
         )
 
 
@@ -127,5 +130,5 @@ def _write_remedies(screen: Screen, roll: RollView) -> None:
         command = () if roll.task else ("--", "COMMAND")
         screen.command("roll", "resume", roll.group, *command, indent=2 * INDENT)
     for turn in [each for each in failed if each.is_out][:1]:
-        screen.say("To return a failed VM as it is:", indent=INDENT)
+        screen.say("To put a failed VM back into service without trying again:", indent=INDENT)
         screen.command("undrain", turn.vm, "--group", roll.group, indent=2 * INDENT)

@@ -17,7 +17,7 @@ from typing import Final
 POLL_S: Final = 0.1
 # Between SIGTERM and SIGKILL, for a script's traps.
 GRACE_S: Final = 2.0
-# `az` leaves a child behind for a moment, which is not worth a word.
+# `az` leaves a child behind for a moment, which is not worth reporting.
 LINGER_S: Final = 10.0
 
 
@@ -67,7 +67,7 @@ def _start(command: Sequence[str], stdin: int, stdout: int) -> "subprocess.Popen
 
 
 def _groups_in(session: int) -> set[int]:
-    """The process groups that are still at work. A daemon has left for a session of its own."""
+    """The process groups that are still running. A daemon has left for a session of its own."""
     groups: set[int] = set()
     if sys.platform == "linux":
         for file in Path("/proc").glob("[0-9]*"):

@@ -40,7 +40,8 @@ def _missing_agents(subject: Subject, now: float) -> Iterator[Finding]:
         Severity.SERIOUS,
         vms=missing,
         message=message,
-        consequence="These VMs are hit undrained, and an event that names one is never approved.",
+        consequence="Azure interrupts these VMs without a drain, and no event that names one of "
+        "them is approved.",
         fix="Restart the agent. If it is not installed, run `forewarn enroll`.",
         commands=list(
             az_run(
@@ -60,7 +61,7 @@ def _agent_faults(subject: Subject) -> Iterator[Finding]:
             Severity.SERIOUS,
             vms=blind,
             message=f"The agent cannot read the Scheduled Events feed on {names(blind)}.",
-            consequence="It sees no event, whatever notifications are on.",
+            consequence="The agent sees no event, whatever notifications are on.",
             fix="The agent's own check names the cause. A first request can take two minutes.",
             commands=list(az_run(blind, linux=_LINUX_CHECK, windows=_WINDOWS_CHECK)),
         )
@@ -70,7 +71,7 @@ def _agent_faults(subject: Subject) -> Iterator[Finding]:
             "lead_too_long",
             Severity.SERIOUS,
             vms=early,
-            message=f"The drain lead leaves no time for turns on {names(early)}.",
+            message=f"drain_lead_s is so long that it leaves no time for turns on {names(early)}.",
             consequence=lead_problem(max(lead_s for _, lead_s in leads)),
             fix=f"Set drain_lead_s to {MAX_DRAIN_LEAD_S} or less in the agent's config, "
             "and restart the agent.",
@@ -81,7 +82,8 @@ def _agent_faults(subject: Subject) -> Iterator[Finding]:
             "old_agent",
             Severity.NOTE,
             vms=[vm for vm, _ in old],
-            message=f"Agent {versions} runs on {counted(len(old), 'VM')}; this is {__version__}.",
+            message=f"Agent {versions} runs on {counted(len(old), 'VM')}, and this command is "
+            f"{__version__}.",
             consequence="Old agents keep working, without the fixes made since.",
             fix="Run `forewarn enroll` again, or bake an image with the current agent.",
             bicep="storageProfile: { imageReference: { id: newImageId } }",

@@ -70,7 +70,11 @@ def _quorums_in_one_zone(inventory: Inventory, fleet: Fleet) -> Iterator[Finding
         drivers = {driver for agent in agents for driver in agent.facts.all_drivers}
         has_quorum = group in fleet.min_available or drivers & QUORUM_DRIVERS
         if has_quorum and len(vms) > 1 and len({vm.zone for vm in vms}) == 1:
-            where = f"in zone {vms[0].zone}" if vms[0].zone else "without a zone, so may share one"
+            where = (
+                f"in zone {vms[0].zone}"
+                if vms[0].zone
+                else "without a zone, so they may all be in the same zone"
+            )
             in_sets = all(isinstance(unit.owner, ScaleSet) for unit in units)
             fix, bicep = _SPREAD_SET if in_sets else _spread(vms)
             yield Finding(
@@ -111,7 +115,7 @@ def _outsiders(group: str, agents: list[Agent]) -> Iterator[Finding]:
             check="cluster_outside_group",
             severity=Severity.WARNING,
             group=group,
-            message=f"Its cluster has members outside the group: {listed(names)}.",
+            message=f"The group's cluster has members outside the group: {listed(names)}.",
             consequence="Forewarn cannot know when those members are about to go down, so one "
             "of them may go at the same time as a VM of the group.",
             fix=f"Give each of their VMs an agent, and the tag {GROUP_TAG}={group}.",
@@ -146,7 +150,8 @@ def _shared_identities(inventory: Inventory) -> Iterator[Finding]:
                 resource=identity,
                 message=f"The identity {identity.rpartition('/')[2]} is attached in "
                 f"{len(groups)} groups: {listed(groups)}.",
-                consequence="Any of their VMs can report as another, and have its event approved.",
+                consequence="Any of their VMs can report in another VM's name, and get that VM's "
+                "event approved.",
                 fix="Give each group an identity of its own, and set identity_client_id to match.",
                 bicep="identity: { type: 'UserAssigned', "
                 "userAssignedIdentities: { '${groupIdentity.id}': {} } }",

@@ -26,7 +26,7 @@ Subscription = Annotated[
         "--subscription",
         envvar="AZURE_SUBSCRIPTION_ID",
         metavar="ID",
-        help="Its id or name. By default, the context's, or else the Azure CLI's.",
+        help="The subscription's id or name. By default, the context's, or else the Azure CLI's.",
         rich_help_panel=AZURE_PANEL,
     ),
 ]
@@ -53,13 +53,16 @@ def protect(
             "--from",
             case_sensitive=False,
             metavar="WHAT",
-            help="scale-in, or scale-set-actions, which also keeps upgrades and reimages off it.",
+            help="What to protect the VM from: scale-in, or scale-set-actions, which also covers "
+            "upgrades and reimages.",
         ),
     ] = Threat.SCALE_IN,
     duration: Annotated[
         str | None,
         typer.Option(
-            "--for", metavar="DURATION", help="Take a lease, which the control plane lifts."
+            "--for",
+            metavar="DURATION",
+            help="Protect the VM only for this long. The control plane then ends this lease.",
         ),
     ] = None,
     subscription: Subscription = None,
@@ -124,11 +127,18 @@ def preview(
     ] = None,
     saved: Annotated[
         Path | None,
-        typer.Option("--from", metavar="FILE", help="A saved list of its VMs. Needs no sign-in."),
+        typer.Option(
+            "--from",
+            metavar="FILE",
+            help="A saved list of the set's VMs, as JSON from `az`. Needs no sign-in.",
+        ),
     ] = None,
     policy: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Take min_available from here, not the control plane."),
+        typer.Option(
+            metavar="FILE",
+            help="Read the limits from this policy file, and not from the control plane.",
+        ),
     ] = None,
     as_json: AsJson = False,
     subscription: Subscription = None,
@@ -167,7 +177,7 @@ def doctor(
     url: Url = None,
     audience: Audience = None,
 ) -> None:
-    """Find gaps in the subscription's set-up, and say how to mend each.
+    """Find settings that would let a VM go down undrained, and say how to fix each.
 
     It changes nothing, and exits 1 on a serious finding.
 

@@ -46,7 +46,10 @@ class Limits:
 def from_file(path: Path) -> Source:
     vms = read_instances(path)
     unsure = any(not vm.instance_id.isdecimal() for vm in vms)
-    caveat = "A Flexible set's list may leave out protection. Name the scale set to have it read."
+    caveat = (
+        "A Flexible set's list may leave out protection. Give SCALE_SET in place of --from, to "
+        "read protection from Azure."
+    )
     return Source(vms, _groups_of(vms), caveats=[caveat] if unsure else [])
 
 
@@ -92,7 +95,9 @@ def preview(
         _print_table(prediction, chosen, len(source.instances))
     remarks = [*source.caveats, *prediction.caveats, *warnings]
     if rule is None and source.rule is None:
-        remarks.insert(0, "A saved list does not show the set's rule. Give --rule if it has one.")
+        remarks.insert(
+            0, "A saved list does not show the set's rule. If it is not Default, give --rule."
+        )
     console = stderr() if as_json else stdout()
     for remark in [*remarks, "This is an estimate: Azure chooses when the scale-in happens."]:
         style = "bold yellow" if remark.startswith("Warning") else ""
@@ -147,7 +152,7 @@ def _limit_remarks(
 
 
 def _breaches(group: str, limits: Limits, prediction: Prediction) -> Iterator[str]:
-    # Only in a group with a floor does a delete wait for any limit.
+    # Only in a group with min_available does a delete wait for any limit.
     if limits.min_available is None:
         return
     if limits.left < limits.min_available:

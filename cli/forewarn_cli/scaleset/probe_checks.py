@@ -71,7 +71,7 @@ def _unseen_drains(subject: Subject) -> Iterator[Finding]:
             severity,
             vms=routes_by_vm,
             message=message,
-            consequence="It cannot tell a drained VM from one in service, so requests fail."
+            consequence="The rule cannot tell a drained VM from one in service, so requests fail."
             if severity is Severity.SERIOUS
             else "Requests fail in a drain, unless your app or drain hook fails that probe.",
             **_mending(subject, next(iter(routes_by_vm.values())), traffic),
@@ -103,7 +103,12 @@ def _mending(subject: Subject, route: Route, traffic: TrafficFacts | None) -> di
     answering = {id for id, a in agents if a.facts.traffic and a.facts.traffic.probe_port == port}
     if others := subject.inventory.others_behind(route, answering):
         more = counted(others, "other VM")
-        return {"fix": f"The rule leads to {more} that would fail a new probe. Enroll those. {fix}"}
+        return {
+            "fix": (
+                f"The rule leads to {more} that would fail a new probe. Enroll those VMs first. "
+                f"{fix}"
+            )
+        }
     return {"fix": fix, "commands": repointing([route], port, subject.unit)}
 
 
@@ -111,7 +116,10 @@ def _remedy(route: Route, traffic: TrafficFacts | None) -> str:
     if route.forced_up:
         return "Set each VM's admin state in the pool to None."
     if traffic is None:
-        return "Add [traffic] to the agents' config, and give the rule an HTTP probe that it fails."
+        return (
+            "Add [traffic] to the agents' config, and give the rule an HTTP probe that fails "
+            "during a drain."
+        )
     if traffic.probe_port is None:
         return (
             f"Give the rule an HTTP probe of a path that answers {DRAINED_STATUS} while flag_file "
@@ -147,7 +155,7 @@ def _speed_up(probe: Probe, wait_s: float) -> dict[str, Any]:
     also = f" Also raise wait_s to {2 * every}." if wait_s < every else ""
     if not isinstance(probe, GatewayProbe):
         return {
-            "fix": f"Probe every {every} s, which is Azure's least.{also}",
+            "fix": f"Probe every {every} s, the shortest interval that Azure allows.{also}",
             "commands": [az_update_probe(probe, "--interval", str(every))],
             "bicep": f"intervalInSeconds: {every}",
         }

@@ -40,7 +40,7 @@ def protect(account: Account, control: ControlClient | None, vm: str, level: Lev
         # ARM does not say who protected it, and a lease's end would undo this without a word.
         stdout().print(f"{name} is already protected from {reached}.", soft_wrap=True)
         stderr().print(
-            "Warning: if that is a lease's, it ends with the lease. "
+            "Warning: if that protection comes from a lease, it ends with the lease. "
             "To make it last, name the control plane with --url.",
             soft_wrap=True,
         )
@@ -132,7 +132,7 @@ def _write(instances: Instances, target: Instance, level: Level, etag: str) -> b
         if not operation or instances.poll(operation) is not Progress.RUNNING:
             return True
     raise Failure(
-        f"Azure is still working on it after {format_duration(CONFIRM_WITHIN_S)}, "
+        f"Azure is still changing the protection after {format_duration(CONFIRM_WITHIN_S)}, "
         "and may yet finish. Run this again to see."
     )
 
@@ -141,7 +141,9 @@ def _confirmed(control: ControlClient, route: str, request: dict[str, Any]) -> L
     for _ in _tries():
         if (answer := parsed(LeaseAnswer, control.post(route, request))).confirmed:
             return answer
-    raise Failure(f"Azure did not confirm it within {format_duration(CONFIRM_WITHIN_S)}.")
+    raise Failure(
+        f"Azure did not confirm the protection within {format_duration(CONFIRM_WITHIN_S)}."
+    )
 
 
 def _tries() -> Iterator[None]:

@@ -55,7 +55,7 @@ def predict(instances: Sequence[Vm], rule: Rule, count: int) -> Prediction:
         how = (
             f"`{SAVE_UNIFORM}` includes them."
             if uniform
-            else "Name the scale set to have them read."
+            else "Give SCALE_SET in place of --from, to read them from Azure."
         )
         caveats.append(f"Default also balances fault domains, which are not known here. {how}")
     return Prediction(removals, spared, [vm for vm in vms if vm.name not in going], caveats)

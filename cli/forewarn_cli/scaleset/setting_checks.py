@@ -39,7 +39,7 @@ def _terminate_notice(subject: Subject, scale_set: ScaleSet, profile: Profile) -
             )
         return
     lead_s = max((agent.facts.drain_lead_s for _, agent in subject.live_agents()), default=0)
-    # A longer lead has a finding of its own, and is to be lowered.
+    # A longer `drain_lead_s` has a finding of its own, and is to be lowered.
     lead_s = min(lead_s, MAX_DRAIN_LEAD_S)
     notice_s = profile.terminate.not_before_timeout.total_seconds()
     if not profile.terminate.enable:
@@ -133,7 +133,7 @@ def _auto_approval(subject: Subject) -> Iterator[Finding]:
             "auto_approved",
             Severity.SERIOUS,
             message=f"Azure approves each user {listed(actions)} by itself.",
-            consequence="It starts at once, with no drain and no regard for the budget.",
+            consequence="The event starts at once, with no drain and no regard for the budget.",
             fix="Turn automatic approval off.",
             commands=[az("update", owner, *off)],
             bicep=", ".join(
@@ -152,9 +152,9 @@ def _half_way(subject: Subject, scale_set: ScaleSet) -> Iterator[Finding]:
             message=f"`enroll` or `unenroll` has set the upgrade policy to {MANUAL}, "
             f"and has not put {mode} back.",
             consequence="Your own changes to the set's model reach no running VM.",
-            fix="Unless it is still running, run the same `forewarn enroll` or `unenroll` again. "
-            f"This command puts {mode} back at once, and Azure then upgrades, and may restart or "
-            "replace, each VM that is behind the model.",
+            fix="Unless that command is still running, run the same `forewarn enroll` or "
+            f"`unenroll` again. The command below puts {mode} back at once, and Azure then "
+            "upgrades, and may restart or replace, each VM that is behind the model.",
             commands=[az_resume(scale_set)],
         )
 
@@ -165,12 +165,15 @@ def _all_protected(subject: Subject, scale_set: ScaleSet) -> Iterator[Finding]:
     vms = [vm for vm in subject.unit.vms if not vm.deleting]
     if idle := next((vm for vm in vms if vm.vm_id not in subject.fleet.leased), None):
         severity = Severity.WARNING
-        fix = f"Unprotect each instance that may go. This does so for {idle.name}: check it first."
+        fix = (
+            f"Unprotect each instance that may go. The command below unprotects {idle.name}, so "
+            "check that VM first."
+        )
         # `az vmss update --instance-id` sends the whole instance back, which marks it customised.
         command = shlex.join(["forewarn", "unprotect", idle.id])
     else:
         severity = Severity.NOTE
-        fix = "Each holds a lease, so wait. This shows when they end."
+        fix = "Each VM has a lease, so wait. The command below shows when the leases end."
         command = shlex.join(["forewarn", "status", f"--group={scale_set.group}"])
     yield subject.finding(
         "all_protected",

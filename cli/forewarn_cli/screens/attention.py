@@ -38,7 +38,7 @@ def write_attention(screen: Screen, status: Status, ids: Mapping[str, str]) -> N
     kinds: dict[str, list[AlertView]] = {}
     for alert in _by_urgency(status):
         kinds.setdefault(alert.kind, []).append(alert)
-    # Every kind gets its turn, so that a wave of one cannot hide another.
+    # Every kind is shown, so that many alerts of one kind cannot hide another kind.
     for kind, alerts in kinds.items():
         shown, rest = screen.first(alerts, max(1, ALERTS_SHOWN // len(kinds)))
         for alert in shown:
@@ -52,7 +52,7 @@ def write_attention(screen: Screen, status: Status, ids: Mapping[str, str]) -> N
 
 def _write_no_alerts(screen: Screen, status: Status) -> None:
     if found := doubts(status):
-        screen.heading("No alert is open, but look at", WARN)
+        screen.heading("No alert is open, but check these", WARN)
         for doubt in found:
             screen.say(f"{doubt.headline}: {listed(doubt.groups)}", indent=INDENT)
     # A mistyped --group must not read as an all-clear.

@@ -37,13 +37,14 @@ def gist(event: EventView) -> str:
     """Its state in a word or two, by which events are counted."""
     if failing_vms(event):
         return "drain failed"
+    drain = "drained" if all(vm.drain == Drain.DONE for vm in event.vms) else "draining"
     match event.stage:
         case Stage.WAITING:
             return "queued" if event.queue_position else event.reason
         case Stage.ADMITTED:
-            return "drained" if all(vm.drain == Drain.DONE for vm in event.vms) else "draining"
+            return drain
         case Stage.UNSLOTTED:
-            return "being evicted" if event.type == EventType.PREEMPT else "forced"
+            return "being evicted" if event.type == EventType.PREEMPT else f"{drain} anyway"
     return event.stage.replace("_", " ")
 
 
@@ -58,7 +59,9 @@ def state(event: EventView, now: float) -> Text:
             turn = "gives way" if event.gives_way and not event.queue_position else "slot"
             why += f", {turn} {_ahead(event.expected_at, now)}"
         elif event.last_moment is not None and _is_forced_at_last(event):
-            why += f", forced {_ahead(event.last_moment, now)}"
+            # The shorter form keeps the longest usual reason on one line of an 80-column terminal.
+            drains = "else drains" if why == Reason.NEEDS_CONSENT else "drains anyway"
+            why += f", {drains} {_ahead(event.last_moment, now)}"
         return styled(why, WARN if needs_person(event) else "")
     return styled(gist(event) + _detail(event), _STYLES.get(event.stage, ""))
 
@@ -68,7 +71,7 @@ def _ahead(time: float, now: float) -> str:
 
 
 def _is_forced_at_last(event: EventView) -> bool:
-    # Only the policy could say whether a Freeze will be.
+    # Only the policy could say whether a VM will drain for a Freeze.
     return event.type != EventType.FREEZE and event.reason != Reason.OBSERVING
 
 
@@ -79,7 +82,7 @@ def _detail(event: EventView) -> str:
     if event.stage is Stage.ADMITTED and 0 < len(pending) < len(event.vms):
         return f", waits for {listed(pending)}"
     if event.stage is Stage.UNSLOTTED and event.type != EventType.PREEMPT:
-        return " to drain, with no slot"
+        return ", with no slot"
     if event.reason == Reason.IN_MAINTENANCE:
         return ", in maintenance"
     return ", waits for Azure" if event.stage is Stage.APPROVED else ""

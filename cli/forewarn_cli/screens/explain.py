@@ -76,11 +76,11 @@ def _facts(event: EventView, now: float) -> Iterator[list[Cell]]:
 
 def _standing(event: EventView, vm: EventVm) -> str:
     drain = Drain.FAILED if has_drain_failed(vm.drain, vm.failures) else vm.drain
-    words = [_DRAIN_WORDS.get(drain, drain) if vm.reported else "has not reported it"]
+    words = [_DRAIN_WORDS.get(drain, drain) if vm.reported else "has not reported the event"]
     if event.stage is Stage.RECOVERING:
         words = ["past the event"]
-    words += ["forced"] if vm.forced else []
-    words += ["holds a slot"] if vm.holds_slot else []
+    words += ["reached its last moment"] if vm.forced else []
+    words += ["has a slot"] if vm.holds_slot else []
     return ", ".join(words)
 
 

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from forewarn_cli.output import inert, styled
 from forewarn_cli.screens.screen import BAD, FAINT, GOOD, INDENT, STRONG, WARN, Cell, Screen
-from forewarn_cli.screens.words import in_natural_order
+from forewarn_cli.screens.words import in_natural_order, some_names
 from forewarn_contract.answers import Applied, GroupPlan, Plan, PolicyValues
 from forewarn_contract.policy.document import BUILT_IN_BUDGET
 from forewarn_contract.quorum import quorum_problem, quorum_remedy
@@ -43,16 +43,23 @@ def write_applied(screen: Screen, file: Path, applied: Applied, plan: Plan) -> N
 
 
 def effect_of(plan: Plan) -> str:
-    changed = sum(group.live != group.planned for group in plan.groups)
-    return f"Values change for {changed} of {counted(len(plan.groups), 'group')}."
+    changed = [group.name for group in plan.groups if group.live != group.planned]
+    if not changed:
+        return "No group's settings change."
+    of_all = counted(len(plan.groups), "group")
+    return f"Settings change for {len(changed)} of {of_all}: {listed(changed)}."
 
 
 def write_warnings(screen: Screen, plan: Plan, *, applied: bool = False) -> None:
     refused = [] if applied else [rule for rule in plan.idle_rules if rule.refused]
     others = (str(rule) for rule in plan.idle_rules if rule not in refused)
     for heading, style, lines in (
-        ("Look again at", WARN, [*others, *_groups_with_no_room(plan), *_quorums(plan)]),
-        ("`apply` refuses these, without --allow-unmatched", BAD, list(map(str, refused))),
+        ("Warnings", WARN, [*others, *_groups_with_no_room(plan), *_quorums(plan)]),
+        (
+            "`apply` refuses these rules unless you give --allow-unmatched",
+            BAD,
+            list(map(str, refused)),
+        ),
     ):
         if lines:
             screen.heading(heading, style)
@@ -62,7 +69,7 @@ def write_warnings(screen: Screen, plan: Plan, *, applied: bool = False) -> None
 
 def _groups_with_no_room(plan: Plan) -> Iterator[str]:
     if full := [group.name for group in plan.groups if group.planned.slots == 0]:
-        yield f"{listed(full)}: min_available leaves no room, so no event can be admitted."
+        yield f"{listed(full)}: min_available leaves no room, so no event can get a slot."
 
 
 def _quorums(plan: Plan) -> Iterator[str]:
@@ -96,19 +103,14 @@ def _write_groups(screen: Screen, groups: Sequence[GroupPlan]) -> None:
             group.name,
             str(len(group.members)),
             _change(str(group.live.slots), str(group.planned.slots)),
-            _members(screen, group),
+            some_names(screen, in_natural_order(group.members), MEMBERS_SHOWN),
         ]
         for group in shown
     ]
     if rest:
         rows.append([styled(f"and {len(rest)} more", FAINT)])
     screen.gap()
-    screen.table(("GROUP", "VMS", "BUDGET", "MEMBERS"), rows)
-
-
-def _members(screen: Screen, group: GroupPlan) -> str:
-    shown, rest = screen.first(in_natural_order(group.members), MEMBERS_SHOWN)
-    return ", ".join(shown) + (f" and {len(rest)} more" if rest else "")
+    screen.table(("GROUP", "VMS", "BUDGET", "VM NAMES"), rows)
 
 
 def _change(live: str, planned: str) -> Cell:
@@ -120,7 +122,7 @@ def _values(values: PolicyValues) -> dict[str, str]:
     modes = set(values.approval.values())
     by_type = ", ".join(f"{kind} {mode}" for kind, mode in values.approval.items())
     return {
-        "max_unavailable": str(values.max_unavailable or f"{BUILT_IN_BUDGET} as a preference"),
+        "max_unavailable": str(values.max_unavailable or f"none, with a pace of {BUILT_IN_BUDGET}"),
         "min_available": str(values.min_available or ""),
         "max_unavailable_zones": str(values.max_unavailable_zones or ""),
         "ride_out_freeze_s": f"{values.ride_out_freeze_s:g}",

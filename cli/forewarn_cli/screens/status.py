@@ -46,7 +46,7 @@ def write_status(screen: Screen, status: Status, match: str | None) -> None:
         screen.say(
             f"No group matches {match}. {NAMING_HINT}"
             if match
-            else "No VM has reported yet. On one, run `forewarn-agent check`."
+            else "No VM has reported yet. On a VM, run `forewarn-agent check`."
         )
     if screen.has_left_out:
         screen.gap()
@@ -195,7 +195,7 @@ def _write_refusals(screen: Screen, group: GroupView, ids: Mapping[str, str]) ->
 
 def _write_grouping(screen: Screen, group: GroupView) -> None:
     for move in screen.first(group.moves, CHECKS_SHOWN)[0]:
-        screen.say(f"{move.name} is tagged to move to {move.to}.", move.message, indent=INDENT)
+        screen.say(f"{move.name} is tagged for the group {move.to}.", move.message, indent=INDENT)
     if lacks_its_peers(group):
         screen.say(
             f"This VM's cluster also has {listed(group.outsiders)}, so none of its events is",
@@ -206,7 +206,7 @@ def _write_grouping(screen: Screen, group: GroupView) -> None:
 
 def _why_out(vm: UnavailableVm, now: float) -> str:
     is_unheard = vm.cause in UNHEARD
-    heard = f", heard {relative(vm.last_heard, now)}" if is_unheard else ""
+    heard = f", last heard {relative(vm.last_heard, now)}" if is_unheard else ""
     return f"{vm.name} ({vm.cause.replace('_', ' ')}{heard})"
 
 
@@ -221,7 +221,7 @@ def _notes(group: GroupView, now: float) -> Iterator[str]:
         yield "held"
     if group.next_window is not None:
         is_open = group.next_window <= now
-        yield "window open" if is_open else f"window {relative(group.next_window, now)}"
+        yield "window open" if is_open else f"next window {relative(group.next_window, now)}"
     if group.joining:
         yield f"{group.joining} joining"
     if group.observing:

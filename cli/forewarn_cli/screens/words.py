@@ -49,12 +49,21 @@ def in_natural_order(names: Iterable[str]) -> list[str]:
 def names_cell(screen: Screen, names: Sequence[str]) -> str:
     """As many whole names as fit, and a count of the rest."""
     if not screen.is_terminal:
+        # With no spaces, so that the cell stays one field for `awk`.
         return ",".join(names)
     shown, room = 1, screen.console.width * NAMES_SHARE_OF_WIDTH
-    while shown < len(names) and len(",".join(names[: shown + 1])) <= room:
+    while shown < len(names) and len(", ".join(names[: shown + 1])) <= room:
         shown += 1
-    rest = f" +{len(names) - shown}" if shown < len(names) else ""
-    return ",".join(names[:shown]) + rest
+    return min(", ".join(names), _and_more(names[:shown], names[shown:]), key=len)
+
+
+def some_names(screen: Screen, names: Sequence[str], count: int) -> str:
+    """For the end of a line, which can wrap. A terminal gets about `count` names."""
+    return _and_more(*screen.first(names, count))
+
+
+def _and_more(shown: Sequence[str], rest: Sequence[str]) -> str:
+    return ", ".join(shown) + (f" and {len(rest)} more" if rest else "")
 
 
 def short_ids(screen: Screen, ids: Iterable[str]) -> dict[str, str]:

@@ -171,7 +171,9 @@ def explained() -> Iterator[None]:
         yield
     except ArmFailure as failure:
         if failure.status == HTTPStatus.FORBIDDEN:
-            raise Failure(f"Your Azure account lacks a right that this needs: {failure}") from None
+            raise Failure(
+                f"Your Azure account lacks a permission that this needs: {failure}"
+            ) from None
         said = f"answered {failure.status}" if failure.status else "did not answer"
         raise Failure(f"Azure Resource Manager {said}: {one_line(str(failure))}") from None
 

@@ -173,7 +173,7 @@ class Survey:
         """None if the caller may not read them."""
         from azure.core.rest import HttpRequest
 
-        # Two lists do not earn the network SDK's size, so they go through the compute client.
+        # Two lists do not justify the network SDK's size, so they go through the compute client.
         url = (
             f"/subscriptions/{self._subscription}/providers/Microsoft.Network/{path}"
             f"?api-version={NETWORK_API_VERSION}"

@@ -1,4 +1,4 @@
-"""`forewarn demo`. Light to import, since `forewarn --help` does."""
+"""`forewarn demo`. It must be quick to import, since `forewarn --help` imports it."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +9,11 @@ import typer
 def demo(
     stay: Annotated[
         bool,
-        typer.Option("--stay", help="Then keep the fleet and a dashboard up, and raise events."),
+        typer.Option(
+            "--stay",
+            help="After the story, keep the fleet and a dashboard running, and raise your own "
+            "events.",
+        ),
     ] = False,
     policy: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Try your own policy.")

@@ -80,7 +80,7 @@ def _scale_in(trails: list[Trail]) -> str | None:
     approval = trail.last(Step.APPROVED)
     if not (approval and approval.not_before and trail.has(Step.DRAINED)):
         return None
-    return f"{trail.vm} drained, and was let go {span(approval.not_before - approval.time)} early"
+    return f"{trail.vm} drained, and was approved {span(approval.not_before - approval.time)} early"
 
 
 def _bad_patch(trails: list[Trail]) -> str | None:
@@ -115,7 +115,7 @@ ACTS: Final = (
     ),
     Act(
         "Leader",
-        "A paused leader would stall its cluster, so it braces: it hands over first.",
+        "A paused leader would stall its cluster, so it first hands over leadership.",
         (Cue(EventType.FREEZE, (LEADER,), {"duration_s": 1}),),
         _brace,
         needs_brace=True,
@@ -128,7 +128,7 @@ ACTS: Final = (
     ),
     Act(
         "Scale-in",
-        "The VM is drained and then let go, without waiting out its notice.",
+        "The VM drains, and then Azure may delete it before the event is due.",
         (Cue(EventType.TERMINATE, ("web_5",), {"source": EventSource.USER}),),
         _scale_in,
     ),

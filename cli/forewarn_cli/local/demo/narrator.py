@@ -29,7 +29,7 @@ LABEL_COLUMNS: Final = 10
 _TOLD: Final = {
     Step.SEEN: ("seen", "bold"),
     Step.WAITING: ("waiting", "magenta"),
-    Step.ADMITTED: ("admitted", "cyan"),
+    Step.ADMITTED: ("has a slot", "cyan"),
     Step.RIDDEN_OUT: ("ridden out", "green"),
     Step.BRACED: ("braced", "bold green"),
     Step.BRACE_FAILED: ("failed", "bold red"),
@@ -52,7 +52,7 @@ _TOLD: Final = {
     Step.ROLL_STARTED: ("roll", "bold"),
     Step.TASK_STARTED: ("patching", "blue"),
     Step.TASK_FAILED: ("failed", "bold red"),
-    Step.RELEASED: ("released", "cyan"),
+    Step.RELEASED: ("lifted", "cyan"),
 }
 _RETRIED: Final = (
     Step.DRAIN_STARTED,
@@ -71,10 +71,10 @@ _SHORT_FORMS: Final = {
     (Step.BRACED, "hook_succeeded"): "ready for the pause, and still in service",
     (Step.DRAIN_STARTED, "admitted"): "taken out of service",
     (Step.DRAIN_STARTED, "preempt"): "at once, without asking",
-    (Step.DRAIN_STARTED, AgentReason.FORCED): "forced: its last moment came with no slot",
+    (Step.DRAIN_STARTED, AgentReason.FORCED): "anyway: its last moment came with no slot",
     (Step.APPROVED, Reason.ALL_DRAINED): "every VM named has drained",
-    (Step.STARTED, AgentReason.HIT_DRAINED): "the {type} hits a drained VM",
-    (Step.STARTED, AgentReason.HIT_UNDRAINED): "the {type} hits a VM that has NOT drained",
+    (Step.STARTED, AgentReason.HIT_DRAINED): "the {type} starts on a drained VM",
+    (Step.STARTED, AgentReason.HIT_UNDRAINED): "the {type} starts on a VM that has NOT drained",
     (Step.STARTED, "ridden_out"): "the VM pauses, still in service",
     (Step.ROLL_STARTED, Reason.BY_OPERATOR): "each VM is to run its own task `patch`",
     (Step.TASK_STARTED, "ordered"): "the first VM goes alone",
@@ -113,7 +113,7 @@ class Narrator:
             self._line(first.time, vms, styled(label, style), Text(self._sentence(first)))
 
     def aside(self, vms: Iterable[str], sentence: str) -> None:
-        """Something that the demo does, as against something that history holds."""
+        """Tells of something that the demo itself does, which is not in history."""
         self.follow(hold_back_s=0)
         self._line(time.time(), vms, styled("(demo)", "dim"), styled(sentence, "dim"))
 
@@ -136,7 +136,7 @@ class Narrator:
             took = span(record.time - trail.time(Step.DRAIN_STARTED))
             return f"in {took}" if record.step == Step.DRAINED else f"back in service after {took}"
         if record.step == Step.SEEN and record.event_type == EventType.MAINTENANCE:
-            return "its turn for own maintenance"
+            return "its turn in the roll"
         if record.step == Step.TASK_FAILED:
             return one_line(record.message.splitlines()[-1])
         if short := _SHORT_FORMS.get((record.step, record.reason)):

@@ -30,7 +30,7 @@ HELP: Final = """\
       ... for 30s        a Freeze of this length
       ... by user        asked for by a person, and not by Azure
     cancel web_0         cancel a VM's events, or one by its id
-    skip web_0           skip to their last moment, then to their deadline
+    skip web_0           skip to the last moment of a VM's events; again, to their deadline
     add web              add a VM to web or batch
     status, help, quit"""
 _TYPES: Final = {name.lower(): name for name in DOCUMENTED_NOTICE_S}
@@ -132,7 +132,7 @@ class Prompt:
         machines = self._world.machines
         running = [name for name, each in machines.items() if each.power is not Power.ENDED]
         if not words or not set(words) <= set(running):
-            raise ValueError(f"name VMs out of {', '.join(running)}")
+            raise ValueError(f"name one or more of these VMs: {', '.join(running)}")
         return f"Raised {_describe(self._world.announce(type, *dict.fromkeys(words), **details))}."
 
     def _scheduled(self, name: str) -> list[FeedEvent]:

@@ -31,7 +31,7 @@ _LEADS: Final = f'[ "$(cat "$0" 2>/dev/null || echo {LEADER})" = "$FOREWARN_VM_N
 _BRACE: Final = f"""{_LEADS} || exit 0
 for peer in {" ".join(_CLUSTER)}; do
     case "$FOREWARN_PEERS \\"$FOREWARN_VM_NAME\\"" in *\\"$peer\\"*) continue ;; esac
-    echo "$peer" >"$0" && echo "forewarn: handed the lead to $peer" && exit
+    echo "$peer" >"$0" && echo "forewarn: handed leadership to $peer" && exit
 done
 exit 1"""
 

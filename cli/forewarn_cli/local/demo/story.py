@@ -30,7 +30,7 @@ PATIENCE_S: Final = 60
 # The user's hooks may never end. Once they have shown that, they are not waited for again.
 LEAST_HOOK_PATIENCE_S: Final = 20
 SPENT_PATIENCE_S: Final = 4
-# An event that still waits after this much quiet is not about to be admitted.
+# An event that still waits after this much quiet is not about to get a slot.
 QUIET_S: Final = 2
 # A Terminate's deadline cannot be moved, so one that may be kept waiting gets little notice.
 TERMINATE_WAIT_S: Final = 8
@@ -55,7 +55,7 @@ class Story:
         self._drain_patience_s: float = PATIENCE_S
         self._service_patience_s: float = PATIENCE_S
         if (setup := world.setup).hooks is not None:
-            # A drain gets the time that it would have on Azure, if forced.
+            # A drain gets the time that it would have on Azure from its last moment.
             allowed_s = min(setup.drain_lead_s, setup.hook_timeout_s + (setup.traffic_wait_s or 0))
             self._drain_patience_s = max(allowed_s, LEAST_HOOK_PATIENCE_S)
             self._service_patience_s = LEAST_HOOK_PATIENCE_S

@@ -56,7 +56,7 @@ def _instead(trails: list[Trail]) -> str:
     if trails and all(
         each.has(Step.APPROVED, Step.RECOVERED) and not each.has(Step.WAITING) for each in trails
     ):
-        return "drained for and approved, with no wait"
+        return "the VMs drained and were approved, with no wait"
     for step in (Step.DRAIN_FAILED, Step.WAITING, Step.RECOVER_FAILED, Step.STARTED):
         if record := next(filter(None, (each.last(step) for each in trails)), None):
             return f"{record.vm}: {record.message}"

@@ -10,7 +10,7 @@ class Problem extends Error {
   constructor({ reason, message }, status) {
     super(message);
     this.reason = reason;
-    // After any other failure, an action may have been made all the same.
+    // After any other failure, an action may have been carried out all the same.
     this.isRefusal = status >= 400 && status < 500 && reason !== "no_answer";
   }
 }

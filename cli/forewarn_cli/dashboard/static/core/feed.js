@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import * as clock from "./clock.js";
 
-// After a slow answer it rests up to this many times as long, to spare a large fleet's control plane.
+// To spare a busy control plane, a feed waits up to this many times as long as its last call took.
 const REST_FACTOR = 4;
 // A call that spans a laptop's sleep must not earn hours of rest.
 const MAX_COUNTED_CALL_S = 60;

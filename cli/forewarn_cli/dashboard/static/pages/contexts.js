@@ -29,7 +29,7 @@ const names = () => session.me?.contexts ?? [];
 
 export const title = () => "All contexts";
 
-/** Each is read by itself, so that a slow one keeps no other back. */
+/** Each context is read by itself, so that a slow context does not delay the others. */
 export function sources() {
   const source = (context) => ({ route: "status", context, everyS: status.STATUS_EVERY_S, prepare });
   const both = (name) => [
@@ -178,7 +178,7 @@ function eventsPanel(events) {
     ["Why", (event) => whyOf(event, link(event.context, "Explain", "event", { id: event.id })), "prose"],
   ];
   const keyOf = (event) => `${event.group}|${event.id}`;
-  return list({ title: "Open events" }, inOrder(events), columns, keyOf, "None that is known.");
+  return list({ title: "Open events" }, inOrder(events), columns, keyOf, "None in the contexts that answered.");
 }
 
 function holdsPanel(holds) {
@@ -201,5 +201,5 @@ function groupsPanel(groups, find) {
     ["Budget in use", status.budgetMeter, "tight"],
   ];
   const heading = { title: "Groups", tools: filterBox("find", "Find a group", "Groups") };
-  return list(heading, found, columns, (group) => group.name, "None that is known.");
+  return list(heading, found, columns, (group) => group.name, "None in the contexts that answered.");
 }

@@ -143,7 +143,7 @@ function factsPanel({ event, notBefore, firstSeen, steps }) {
     ["Azure's status", event?.status],
     ["Expected pause", event?.duration_s > 0 && duration(event.duration_s)],
     ["Place in queue", event?.queue_position],
-    ["Admission", event?.admission && `No. ${event.admission}`],
+    ["Turn", event?.admission && `No. ${event.admission} in this group`],
     ["Description", event?.description],
   ].filter(([, value]) => value);
   const fact = ([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value));
@@ -152,14 +152,14 @@ function factsPanel({ event, notBefore, firstSeen, steps }) {
 
 function drainBadge({ drain, drain_failed, reported }) {
   if (drain_failed) return badge("bad", "Drain failed");
-  if (drain === "none") return muted(reported ? "Not draining" : "Not reporting it");
+  if (drain === "none") return muted(reported ? "Not draining" : "Has not reported the event");
   return badge("busy", DRAINS.get(drain) ?? label(drain));
 }
 
 function vmsPanel(vms) {
   const state = (vm) => [
     drainBadge(vm),
-    vm.forced && badge("bad", "Forced"),
+    vm.forced && badge("bad", "Last-moment drain"),
     vm.holds_slot && badge("plain", "Has a slot"),
     vm.failures > 0 && muted(counted(vm.failures, "failure")),
   ];

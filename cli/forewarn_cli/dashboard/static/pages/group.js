@@ -135,9 +135,9 @@ function lanesOf(data, causes) {
 
 function unavailablePanel(vms) {
   return panel(
-    { title: "Unavailable VMs", count: vms.length },
+    { title: "VMs out of service", count: vms.length },
     vms.length
       ? status.unavailableTable(vms, { showGroup: false })
-      : empty("Every member is available."),
+      : empty("Every VM is available."),
   );
 }

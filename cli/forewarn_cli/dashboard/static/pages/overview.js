@@ -145,7 +145,7 @@ function figures(fleet) {
 }
 
 function ailingPanel(vms) {
-  const title = "VMs out for no event";
+  const title = "VMs out with no event";
   return panel({ title, count: vms.length }, status.unavailableTable(vms, { showGroup: true }));
 }
 
@@ -179,7 +179,7 @@ function notes(group, alertTone) {
     status.isOverBudget(group) && badge("bad", "Over budget"),
     status.willBreak(group) && badge("warn", "Limit will break"),
     group.held && badge("warn", "Held"),
-    group.moves?.length > 0 && badge("plain", "Move waits"),
+    group.moves?.length > 0 && badge("plain", "Group change waiting"),
     group.observing > 0 && badge("plain", `${number(group.observing)} observing`),
     group.joining > 0 && badge("plain", `${number(group.joining)} joining`),
     group.leaders?.length > 0 && muted("Led by ", h("span.name", listed(group.leaders))),

@@ -45,7 +45,7 @@ const VM_COLUMNS = [
   ["Rebooted", (vm) => (vm.rebooted ? "Yes" : "No"), "tight"],
   ["What happened", story, "prose"],
   ["Started by", (vm) => names(vm.started_by), "subject"],
-  ["Stepped in", (vm) => names([...new Set(vm.stepped_in.map((deed) => deed.actor))]), "subject"],
+  ["Who intervened", (vm) => names([...new Set(vm.stepped_in.map((deed) => deed.actor))]), "subject"],
 ];
 const DEED_COLUMNS = [
   ["Time", (deed) => muted(time(deed.time)), "tight"],
@@ -101,7 +101,7 @@ function evidence({ rolls, vms, stepped_in: deeds }) {
   return [
     rollsOf(rolls),
     listing("VMs", "vms", VM_COLUMNS, ordered),
-    deeds.length > 0 && listing("Who stepped in", "deeds", DEED_COLUMNS, deeds),
+    deeds.length > 0 && listing("Interventions", "deeds", DEED_COLUMNS, deeds),
     packages.length > 0 && listing("Packages", "packages", PACKAGE_COLUMNS, packages),
   ];
 }

@@ -62,7 +62,7 @@ export function view({ period }, params) {
 
 function report(summary) {
   if (!summary.groups_touched) {
-    const hint = "History shows no drain, no strike and no VM out. Try a longer period.";
+    const hint = "History shows no drain, no interruption and no VM out. Try a longer period.";
     return [h("section.panel", empty("A quiet period.", hint)), caveat(summary.total.service)];
   }
   const left = summary.groups_touched - summary.groups.length;
@@ -118,7 +118,7 @@ function figures({ total, vms_still_out }) {
       `VM-minutes${vms_still_out ? `, ${number(vms_still_out)} still out` : ""}`,
     ],
     ["Freezes ridden out", number(total.ridden_out)],
-    ["Forced drains", number(total.forced_drains)],
+    ["Last-moment drains", number(total.forced_drains)],
     ["Failed drains", number(total.failed_drains)],
   );
 }
@@ -191,7 +191,7 @@ function tallies(subject, draw, rows, more = []) {
     ["Drained", count("drained"), "figure even"],
     ["Undrained", count("undrained", "bad"), "figure even"],
     ["Ridden out", count("ridden_out"), "figure even"],
-    ["Forced drains", count("forced_drains"), "figure even"],
+    ["Last-moment drains", count("forced_drains"), "figure even"],
     ["Failed drains", count("failed_drains"), "figure even"],
     ["VM-minutes out", (tally) => minutes(tally.vm_minutes_out), "figure even"],
   ];
@@ -205,7 +205,7 @@ function missesPanel({ misses, total }) {
     ["Group", (miss) => groupLink(miss.group), "prose quiet"],
   ];
   return panel(
-    { title: "Hit undrained", count: total.undrained },
+    { title: "Interrupted without a drain", count: total.undrained },
     table(columns, misses, (miss) => `${miss.event_id}|${miss.vm}`),
     total.undrained > misses.length && h("p.note", `These are the latest ${misses.length}.`),
   );

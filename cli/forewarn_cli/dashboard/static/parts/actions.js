@@ -28,7 +28,7 @@ const whyField = () =>
 
 function described({ match, strict, actor, until, reason }) {
   const ends = `${moment(seconds(until))} UTC`;
-  return `the ${strict ? "strict " : ""}hold on ${match}, by ${actor} until ${ends}: ${reason}`;
+  return `the ${strict ? "strict " : ""}hold on ${match}, placed by ${actor} until ${ends}: ${reason}`;
 }
 
 export function holdButton(group = "") {
@@ -41,7 +41,7 @@ export function holdButton(group = "") {
       h(
         "p",
         "Platform events wait while the hold is on, but Azure still starts each at its NotBefore. ",
-        "If that would break a limit, the hold gives way in time for VMs to take turns, and alerts.",
+        "If that would break a limit, the hold gives way: VMs take their turns early, and an alert opens.",
       ),
       field(
         may.isOperator ? "Group, or a glob such as prod/*" : "One of your groups, or * for all of them",
@@ -49,7 +49,7 @@ export function holdButton(group = "") {
       ),
       field("For", h("select", { name: "for_s", value: 2 * HOUR }, options(holdLengths()))),
       field("Reason", textBox("reason", "", limits().reason_chars, Boolean(group))),
-      option("strict", "Strict. ", "Never give way, though a limit will break."),
+      option("strict", "Strict. ", "Never give way, even if waiting will break a limit."),
     ],
     warn: async (form) => {
       const { replaced } = await get("holds", { group: form.group });
@@ -66,11 +66,11 @@ function holdOutcome({ hold, groups, unstoppable }) {
   const events = unstoppable.map((event) => `${event.type} of ${vmsOf(event)}`);
   return [
     h("p", `Held ${hold.match} until ${moment(seconds(hold.until))} UTC.`),
-    h("p", hold.strict ? "It never gives way." : "It gives way if waiting would break a limit."),
+    h("p", hold.strict ? "The hold never gives way." : "The hold gives way if waiting would break a limit."),
     groups.length
       ? h("p", `It covers ${counted(groups.length, "group")}: ${listed(groups)}.`)
       : banner("warn", MATCHES_NO_GROUP),
-    events.length > 0 && banner("warn", `It cannot stop: ${listed(events, 5)}.`),
+    events.length > 0 && banner("warn", `The hold cannot stop: ${listed(events, 5)}.`),
   ];
 }
 
@@ -83,7 +83,7 @@ export function releaseButton(hold) {
     body: () => [
       h("p", `${hold.actor} placed this hold:`),
       h("blockquote", hold.reason),
-      h("p", "Events that wait for it may drain and be approved at once."),
+      h("p", "Events that wait for this hold may drain and be approved at once."),
       whyField(),
     ],
     // A glob also lifts the holds that it covers, and this one may have been replaced since.
@@ -97,7 +97,7 @@ export function releaseButton(hold) {
       const lifted = await post("release", { group: hold.match, reason });
       const names = lifted.map((each) => each.match);
       return [
-        h("p", `Released ${listed(names, 10)}.`),
+        h("p", `Lifted the hold on ${listed(names, 10)}.`),
         remaining.map((each) => banner("warn", `Still on: ${described(each)}`)),
       ];
     },
@@ -120,9 +120,9 @@ export function forceButton(event) {
 }
 
 function approval(event, force) {
-  const consent = `This gives your consent to bring it forward in ${event.group}.`;
+  const consent = `This gives your consent to bring the event forward in ${event.group}.`;
   const offersForce = mayForce(event);
-  const meaning = "Approve at once, drained or not, whatever the budget and holds.";
+  const meaning = "Approve at once, even if the VMs have not drained, and ignore the budget and holds.";
   return {
     title: `Approve ${subjectOf(event)}?`,
     context: event.context,
@@ -152,7 +152,7 @@ function forceWarning({ type, group, vms }) {
   return [
     `Azure may start the ${type} at once, whatever else is out in ${group}. `,
     undrained.length
-      ? h("strong", `${listed(undrained, 10)} will be hit undrained.`)
+      ? h("strong", `${listed(undrained, 10)} will be interrupted without a drain.`)
       : "Its VMs have drained.",
     failed.length > 0 && ` The drain has failed on ${listed(failed, 10)}.`,
   ];

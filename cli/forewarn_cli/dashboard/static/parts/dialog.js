@@ -7,7 +7,7 @@ import { context as pageContext } from "../core/session.js";
 import { failure, keepInView, waited } from "./notices.js";
 import { banner } from "./widgets.js";
 
-// What has only just appeared under the pointer cannot have been read.
+// Clicks are ignored for this long, since nobody can have read a dialog that has only just appeared.
 const DEAF_MS = 500;
 const REDRAW_MS = 1000;
 
@@ -149,6 +149,6 @@ export function ask({ title, verb, body, warn, act, context = pageContext, fille
 
 function progress({ askedAt, sentAt }) {
   return sentAt
-    ? ["It was sent. If you stop waiting, its outcome appears above the page.", waited(sentAt)]
+    ? ["The request was sent. If you stop waiting, its outcome appears above the page.", waited(sentAt)]
     : ["Checking with the control plane first. Nothing has been sent.", waited(askedAt)];
 }

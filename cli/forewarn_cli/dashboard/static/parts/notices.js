@@ -13,7 +13,7 @@ const left = new Set();
 export const keepInView = (action) => left.add(action);
 
 export function waited(since) {
-  // Out of the alert's reading, or a screen reader would repeat it every second.
+  // Hidden from screen readers, which would repeat it every second.
   return h("span", { "aria-hidden": "true" }, ` Waiting for ${duration(localNow() - since)}.`);
 }
 
@@ -22,7 +22,7 @@ export function failure({ error, sentAt, context }) {
   if (!sentAt || error.isRefusal) return [h("strong", "Nothing was changed. "), withCode(error.message)];
   const history = href("history", { last: "1h" });
   return [
-    h("strong", "It may or may not have been made. "),
+    h("strong", "The change may or may not have been made. "),
     withCode(error.message),
     " ",
     h("a", { href: context ? inContext(context, history) : history, target: "_blank" }, "See History"),
@@ -39,7 +39,7 @@ export function notices() {
       ? ["good", h("strong", "Done."), action.outcome]
       : action.error
         ? ["bad", failure(action)]
-        : ["warn", "It was sent, and may still be made.", waited(action.sentAt)];
+        : ["warn", "The request was sent, and may still take effect.", waited(action.sentAt)];
     const dismiss = tone !== "warn" && h("button.small", { onclick }, "Dismiss");
     const props = { key: action.sentAt, class: tone, role: "status" };
     return h("div.banner.notice", props, h("div", `${action.name}: `, words), dismiss);

@@ -1,4 +1,4 @@
-// Each roll that is under way or keeps a VM out, with pause, resume, cancel and undrain.
+// Each roll that is under way or has left a VM drained, with pause, resume, cancel and undrain.
 
 import { post } from "../core/api.js";
 import { seconds } from "../core/clock.js";
@@ -12,7 +12,7 @@ import { badge, eventLink, fromNow, groupLink, muted, paged, panel, withCode } f
 const ROLLS_PER_PAGE = 5;
 const TURNS_SHOWN = 5;
 const GIVE_COMMAND =
-  "Its command is not stored. To go on, give it again to `forewarn roll resume` in a terminal.";
+  "The roll's command is not stored. To go on, give the command again to `forewarn roll resume` in a terminal.";
 const TONES = { running: "busy", paused: "warn", halted: "bad", done: "good" };
 
 const failedOf = (roll) => roll.turns.filter((turn) => turn.state === "failed");
@@ -76,7 +76,7 @@ function turnLine(roll, turn) {
     h(
       "p",
       turn.event_id ? eventLink(turn.event_id, turn.vm) : h("span.name", turn.vm),
-      ` ${state}${isKeptOut ? ", and is kept out" : turn.is_returned ? ", and was returned" : ""}. `,
+      ` ${state}${isKeptOut ? ", and is still drained" : turn.is_returned ? ", and was undrained" : ""}. `,
       state !== "draining" && muted(withCode(turn.note)),
     ),
     isKeptOut && undrainButton(roll.group, turn),
@@ -108,7 +108,7 @@ function buttons(roll) {
   return [
     ["running", "queued"].includes(roll.state) && action(roll, "Pause", ends),
     canResume(roll) && !roll.needs_command && action(roll, "Resume", failed.length ? retry : "VMs take their turns again."),
-    isOpen && action(roll, "Cancel", `${ends} A failed VM stays out. This cannot be undone.`),
+    isOpen && action(roll, "Cancel", `${ends} A failed VM stays drained. This cannot be undone.`),
   ];
 }
 
@@ -117,7 +117,7 @@ function action(roll, word, consequence) {
   return offer("button.small", `${word}…`, `${word} ${subject}`, () => ({
     title: `${word} ${subject}?`,
     verb: () => `${word} the roll`,
-    body: () => [h("p", consequence), h("p", "It also covers any group queued behind this one.")],
+    body: () => [h("p", consequence), h("p", "This also applies to any group queued behind this one.")],
     act: async () => {
       const rolls = await post(`rolls/${word.toLowerCase()}`, { group: roll.group, id: roll.id });
       return rolls.map((each) => h("p", `The roll of ${each.group} is ${each.state}.`));

@@ -88,7 +88,7 @@ function staleBanner(feed) {
     "warn",
     h("strong", "This data is stale. "),
     withCode(feed.error?.message ?? "The control plane is slow to answer."),
-    // Out of the alert's reading, or a screen reader would repeat it every second.
+    // Hidden from screen readers, which would repeat it every second.
     h("span", { "aria-hidden": "true" }, ` Last read ${duration(feed.ageS)} ago.`),
   );
 }

@@ -128,14 +128,14 @@ export function holdsPanel(holds, tools) {
         " · ends ",
         fromNow(seconds(hold.until)),
         hold.strict ? " · strict" : " · may give way",
-        hold.by_team && " · the team's",
+        hold.by_team && " · placed by the team",
       ),
     );
   return panel(
     { title: "Holds", count: holds.length, tools },
     holds.length
       ? paged("holds", holds, ITEMS_PER_PAGE, (shown) => h("ul.items", shown.map(item)))
-      : empty("No holds.", "A hold stops early Platform maintenance."),
+      : empty("No holds.", "A hold keeps Azure's maintenance from starting early."),
   );
 }
 

@@ -54,7 +54,7 @@ function measure() {
   return { names, width: main.clientWidth - 2 * parseFloat(paddingLeft) - names - EDGE - 2 };
 }
 
-/** `causes` says, by `vm_id`, why a VM is unavailable now. */
+/** `causes` says, by `vm_id`, why a VM is out now. */
 export function timeline(data, causes) {
   const [start, end] = [seconds(data.start), seconds(data.end)];
   const { names, width } = measure();
@@ -142,7 +142,7 @@ function boxOf(data, scale) {
   return { data, spans, start, end, remarks, left, right, barLeft, barRight };
 }
 
-/** No two boxes on a row touch, so a caption is never overprinted and a click is never another's. */
+/** No two boxes on a row touch, so a caption is never overprinted and a click never lands on the wrong event. */
 function inRows(boxes) {
   const rows = [];
   for (const box of boxes) {
@@ -208,7 +208,7 @@ function isPending({ fate, spans }) {
 function remarksOf(data, scale) {
   const { forced_at, failures, fate, outcome } = data;
   const troubles = [
-    forced_at && "forced",
+    forced_at && "last-moment drain",
     failures.length > 0 && "drain failed",
     fate === "undrained" && "undrained",
   ];
@@ -221,7 +221,7 @@ function remarksOf(data, scale) {
   return remarks.filter(Boolean);
 }
 
-/** NotBefore, with a leader from the bar: the notice that is left, or that approval saved. */
+/** NotBefore, with a line from the bar: the notice that is left, or that approval saved. */
 function deadline(data, end, scale) {
   const time = seconds(data.not_before);
   const isBeyond = time > scale.end;
@@ -241,7 +241,7 @@ function describe(data, spans) {
     ...spans.map(
       ({ part, start, end }) => `${part === "undrained" ? "Impact, undrained" : PARTS[part]} from ${moment(start)}, ${duration(end - start)}`,
     ),
-    mark("Drain forced", data.forced_at),
+    mark("Last-moment drain", data.forced_at),
     mark("Drain failed", data.failures.at(-1)),
     mark("Approved", data.approved_at),
     mark("NotBefore", data.not_before),
