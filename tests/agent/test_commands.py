@@ -230,7 +230,9 @@ def test_a_stranded_vm_names_the_command_that_returns_it_to_service(rig, call):
     rig.wait_for("drained")
     rig.imds.cancel(event.id)
     eventually(lambda: "stranded, waiting for a boot, or" in call(rig, "status")[1], "it says so")
-    assert ("maintenance end" in call(rig, "status")[1], rig.flag.exists()) == (True, True)
+    assert "maintenance end" in call(rig, "status")[1]
+    code, said = call(rig, "retire")
+    assert (code, "maintenance end" in said, rig.flag.exists()) == (1, True, True)
     assert call(rig, "maintenance", "end")[0] == 0
     rig.wait_for("recovered")
     assert not rig.flag.exists()

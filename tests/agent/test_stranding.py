@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from forewarn_agent.lifecycle import BeginMaintenance, EndMaintenance
+from forewarn_agent.lifecycle import BeginMaintenance, EndMaintenance, Retire
 from tests.rigs.lifecycle import Story, event, started
 
 REBOOT, FREEZE = event(), event("Freeze", "F1")
@@ -59,6 +59,16 @@ def test_with_no_boot_after_its_drain_it_is_out_until_one_or_a_persons_word(endi
     assert (vm.picture.phase, vm.traffic.drained) == ("stranded", True)
     remedy(vm)
     assert (vm.picture.phase, vm.traffic.drained) == ("serving", False)
+
+
+def test_retiring_is_no_word_that_the_service_runs():
+    vm = drained()
+    vm.poll()
+    vm.tell(Retire())
+    vm.restart()
+    assert (vm.picture.phase, vm.traffic.drained) == ("stranded", True)
+    vm.tell(EndMaintenance())
+    assert (vm.picture.phase, vm.agent.status().retired) == ("serving", True)
 
 
 def test_a_drain_that_failed_may_have_stopped_the_service_too_and_a_repair_is_sick():

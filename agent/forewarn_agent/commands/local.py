@@ -17,7 +17,7 @@ from forewarn_agent.lifecycle.status import Contact, EventStanding
 from forewarn_agent.system import system
 from forewarn_protocol.clock import format_duration
 from forewarn_protocol.events import ORDERED_SOURCES, EventStatus, EventType
-from forewarn_protocol.sync import Drain
+from forewarn_protocol.sync import Drain, Phase
 
 T = TypeVar("T")
 
@@ -114,7 +114,18 @@ def end_maintenance(state_dir: StateDir, *, force: bool) -> int:
 
 def retire(state_dir: StateDir, wait_s: float) -> int:
     _require_agent(state_dir)
-    if not _ask(state_dir, Request(kind="retire"), wait_s, lambda status: status.retired):
+    status = _ask(
+        state_dir,
+        Request(kind="retire"),
+        wait_s,
+        lambda status: status.retired or status.phase == Phase.STRANDED,
+    )
+    if status and not status.retired:
+        raise Failure(
+            "The VM cannot leave its group yet, because it is stranded: no hook undoes its drain. "
+            "Start the service and run `forewarn-agent maintenance end`. The VM then leaves."
+        )
+    if not status:
         raise Failure(
             f"The VM has not left its group after {format_duration(wait_s)}. It leaves once it is "
             "serving and the control plane answers. `forewarn-agent status` shows what it is "

@@ -122,5 +122,8 @@ def lapse(context: Context) -> None:
 
 
 def retire(context: Context) -> None:
-    end(context, EndMaintenance(force=True))
+    """Unlike `end`, this is not a person's word that a stranded VM's service is running again."""
+    if tracked := current(context):
+        tracked.askers = ()
+        _close(context, tracked)
     context.saved.retiring = True
