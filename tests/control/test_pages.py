@@ -147,7 +147,7 @@ def test_pagerduty_gets_the_facts_in_its_own_fields(receiver):
         "drain_failed",
         "error",
     ]
-    assert payload["summary"].endswith(f"has tried 2 times. Time left: {details['Time left']}.")
+    assert payload["summary"].endswith(f"the drain 2 times. Time left: {details['Time left']}.")
     assert details["Time left"].startswith("14m")
     assert (details["Subscription"], details["Event"]) == (SUBSCRIPTION, f"Reboot {event.key}")
     assert details["Step 1 command"] == f"forewarn explain {event.key}"

@@ -40,8 +40,9 @@ def write_plans(screen: Screen, plans: Sequence[RollPlan], *, with_order: bool) 
         )
         if with_order:
             rows = [["first", plan.turns[0].vm]] if plan.turns else []
+            place = "fault domain" if plan.by_fault_domain else "zone"
             for zone, turns in groupby(plan.turns[1:], key=lambda each: each.zone):
-                rows.append([f"zone {zone}" if zone else "then", " ".join(t.vm for t in turns)])
+                rows.append([f"{place} {zone}" if zone else "then", " ".join(t.vm for t in turns)])
             screen.table((), rows)
         for warning in plan.warnings:
             screen.say(styled("Warning:", WARN), warning, indent=INDENT)

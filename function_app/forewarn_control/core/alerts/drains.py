@@ -39,10 +39,10 @@ def _failed(draft: Draft, member: Member, report: EventReport) -> Trouble | None
     margin_s = member.picture.agent.drain_lead_s + draft.rules.timings.settling_s
     is_late = report.event.started or draft.now >= report.event.last_moment(margin_s)
     if has_drain_failed(report.drain, report.failures) and (report.failures > 1 or is_late):
-        cause = f"The agent on {member.name} has tried {report.failures} times."
+        cause = f"The agent on {member.name} has tried the drain {report.failures} times."
         if report.failures <= 1:
             cause = (
-                f"The agent on {member.name} has tried once, and may have no time for another try."
+                f"The agent on {member.name} tried the drain once, and may have no time to retry."
             )
         why = Why(cause, output=member.failed_drain)
         return Trouble(AlertKind.DRAIN_FAILED, [member.name], why, report.event)
