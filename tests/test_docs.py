@@ -45,6 +45,17 @@ def test_each_config_and_policy_example_loads(text, tmp_path):
         assert load_config(file) != Config(file=file)
 
 
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/guides/**/*.md")), ids=lambda p: p.name)
+def test_a_guides_commands_are_all_in_blocks_that_a_test_runs(page):
+    assert [text for text in blocks(page, "sh") if not text.startswith("#!")] == []
+
+
+def test_a_test_follows_each_page_that_shows_output():
+    tests = "".join(file.read_text() for file in ROOT.glob("tests/*/test_*.py"))
+    shown = (page.relative_to(ROOT).as_posix() for page in PAGES if blocks(page, "console"))
+    assert [name for name in shown if f'"{name}"' not in tests] == []
+
+
 def test_the_protocols_example_is_admitted():
     (text,) = blocks(ROOT / "docs/internals/protocol.md", "json")
     world = World()

@@ -2,13 +2,14 @@
 
 import json
 import subprocess
-import tomllib
 
 import pytest
 
 from benchmarks.watchers import fleet_behind_tls
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.fleet import ControlProcess
+from tests.rigs import guides
+from tests.rigs.http.estate import config_in
 from tests.rigs.manual import Page
 from tests.rigs.processes.agent import script
 from tests.rigs.processes.site import AGENT_TIMINGS, CONTROL_TIMINGS
@@ -25,17 +26,17 @@ esac
 
 
 class Ledger:
-    def __init__(self, folder, fleet, control, page):
+    def __init__(self, folder, fleet, control, package):
         self.folder, self.fleet, self.control = folder, fleet, control
         self.set_in_sync(*NAMES)
         script(folder / "ledgerctl", LEDGERCTL)
-        can_spare = script(folder / "ledger-can-spare", page.file("ledger-can-spare"))
-        config = tomllib.loads(page.file("agent.toml"))
-        config["hooks"]["can_spare"] = can_spare
+        hooks = config_in(package)["hooks"]
+        can_spare = guides.file_in(package, hooks["can_spare"].removeprefix("/etc/forewarn/"))
+        hooks["can_spare"] = script(folder / "ledger-can-spare", can_spare)
         self.vm, *_ = (
             fleet.add(
                 Vm(name, resource_group="prod", tags={"forewarn-group": "ledger"}),
-                {**config, "testing": AGENT_TIMINGS},
+                {"hooks": hooks, "testing": AGENT_TIMINGS},
             )
             for name in NAMES
         )
@@ -60,7 +61,7 @@ class Ledger:
         places = {
             self.vm.config_file: "/etc/forewarn/agent.toml",
             self.vm.state_dir: "/var/lib/forewarn",
-            self.vm.config["control_url"]: "https://forewarn-prod.azurewebsites.net",
+            self.vm.config["control_url"]: guides.CONTROL_URL,
             self.folder: "/usr/local/bin",
         }
         output = done.stdout + done.stderr
@@ -74,6 +75,16 @@ class Ledger:
             return not status["journal_entries"] and is_so(status)
 
         eventually(look, what)
+
+
+def enrolled_package(page, folder):
+    names = ("agent.toml", "hooks/ledger-can-spare")
+    files = {f"ledger/{name}": page.file(name) for name in names}
+    vms, package = guides.enroll(
+        page, folder, guides.lone_vms(*NAMES), files, guides.last_paragraph
+    )
+    assert {vm.tags["forewarn-group"] for vm in vms} == {"ledger"}
+    return package
 
 
 def is_refused(status):
@@ -92,7 +103,8 @@ def test_the_guide(tmp_path, monkeypatch):
         ControlProcess(tmp_path / "control", policy=policy, timings=CONTROL_TIMINGS) as control,
         fleet_behind_tls(tmp_path, control, rate_limit=False) as fleet,
     ):
-        ledger = Ledger(folder, fleet, control, page)
+        guides.save_context(page, tmp_path)
+        ledger = Ledger(folder, fleet, control, enrolled_package(page, tmp_path / "azure"))
         assert "FAIL" not in page.run("forewarn-agent check", ledger.agent)
 
         page.run("forewarn-agent maintenance begin", lambda w: ledger.agent(w).splitlines()[-1])

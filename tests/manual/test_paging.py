@@ -2,6 +2,7 @@
 
 import re
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -15,10 +16,11 @@ from forewarn_contract.alerts import (
 from forewarn_contract.remedies.alerts import remedy_for_alert
 from tests.rigs.http.api import Served
 from tests.rigs.http.cli import Cli
-from tests.rigs.manual import ROOT, Page, _steady
+from tests.rigs.http.fake_azure.az import FakeAz
+from tests.rigs.manual import ROOT, Page, _steady, redirected, shell
 from tests.rigs.plane.paging import Alerting, Receiver
 from tests.rigs.plane.rolls import Rolling
-from tests.rigs.plane.stories import announce, answer
+from tests.rigs.plane.stories import announce
 
 SUBSCRIPTION = "11111111-2222-3333-4444-555555555555"
 FAILURE = "The drain hook exited 1. Its output ended:\nnginx: timed out"
@@ -46,16 +48,31 @@ def failing_drain(world, vm):
     return event
 
 
+def settings_from_the_vault(page, az, files):
+    """Stores `files` as the page says, and gives the app settings that its parameter asks for."""
+    az.save_tenant({"vaults": {"ops": {}}})
+    for name, secret in files.items():
+        Path(name).write_text(f"{secret}\n")
+        page.run_line("az keyvault secret set", shell)
+    parameter = page.file("main.bicepparam")
+    vault = az.load_tenant()["vaults"][re.search(r"/vaults/(\w+)'", parameter)[1]]
+    return {name: vault[secret] for name, secret in re.findall(r"([A-Z_]+): '(.+?)'", parameter)}
+
+
 def test_the_guide(world, forewarn, tmp_path, monkeypatch):
     vm, *_ = world.scale_set(3, subscription_id=SUBSCRIPTION)
     pager, chat = Receiver(), Receiver()
-    world.settings.update(PAGER_KEY=f"{pager.url}#{'k' * 32}", CHAT_URL=chat.url)
-    for name, value in world.settings.items():
-        monkeypatch.setenv(name, value)
-    world.settings["FOREWARN_SUBSCRIPTION_ID"] = SUBSCRIPTION
+    secrets = {"pagerduty-key.txt": f"{pager.url}#{'k' * 32}", "slack-url.txt": chat.url}
     monkeypatch.chdir(tmp_path)
     with closing(pager.server), closing(chat.server), Page("docs/guides/paging.md") as page:
-        (tmp_path / "policy.toml").write_text(page.file("policy.toml"))
+        world.settings.update(settings_from_the_vault(page, FakeAz(tmp_path, monkeypatch), secrets))
+        for name, value in world.settings.items():
+            monkeypatch.setenv(name, value)
+        world.settings["FOREWARN_SUBSCRIPTION_ID"] = SUBSCRIPTION
+
+        page.run("forewarn policy show", lambda words: redirected(words, forewarn))
+        with (tmp_path / "policy.toml").open("a") as policy:
+            policy.write(page.file("policy.toml"))
         page.run("forewarn policy apply", forewarn)
         page.run("forewarn alerts test", forewarn)
 
@@ -63,6 +80,10 @@ def test_the_guide(world, forewarn, tmp_path, monkeypatch):
         details = pager.bodies[-1]["payload"]["custom_details"]
         shown = [f"{label}: {text}" for label, text in details.items() if label != "alerts"]
         assert _steady(page.file("custom_details"))[1:] == _steady("\n".join(shown))
+        on_call = {"XDG_CONFIG_HOME": str(tmp_path / "on-call")}
+        page.run("forewarn context add", lambda words: Cli()(*words[1:], **on_call).output)
+        [saved] = Cli().json("context", "list", **on_call)
+        assert details["Step 1 command"].endswith(f"--context {saved['subscription']}")
         page.run(details["Step 1 command"], forewarn)
 
         vm.note(event, "drained")
@@ -82,14 +103,8 @@ def test_the_runbooks_first_screen(world, forewarn):
 def test_the_runbooks_for_events(world, forewarn):
     vms = [world.vm(f"etcd-{number}", group_tag="etcd") for number in (1, 2, 3)]
     for vm in vms:
-        vm.configure(hooks=("drain", "recover", "can_spare"))
+        vm.sync()
     with Page("docs/runbooks/events.md") as page:
-        event = announce(world, "Reboot", vms[0], due_in=7200)
-        answer(vms[0], event, "etcd-3 is down, so 1 of 3 voters would be left.")
-        world.wait(90)
-        page.run("forewarn status", forewarn)
-
-        vms[0].recover()
         forewarn(["forewarn", "hold", "etcd", "--for", "1d", "--reason", "Sale", "--strict"])
         for vm in vms[:2]:
             announce(world, "Reboot", vm, due_in=7200)

@@ -1,14 +1,15 @@
 """Follows docs/guides/patch-night.md, with real agents and stand-ins for apt and dpkg."""
 
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
 
 from forewarn_sim.fleet import ControlProcess
+from tests.rigs.guides import enroll, last_paragraph, save_context
 from tests.rigs.http.cli import Cli
-from tests.rigs.manual import Page
+from tests.rigs.http.estate import config_in
+from tests.rigs.manual import Page, redirected
 from tests.rigs.processes.agent import script
 from tests.rigs.processes.site import CONTROL_TIMINGS, Site
 
@@ -32,9 +33,21 @@ fi
 """
 
 
-def web_tier(site, folder, config):
+def enrolled_tasks(page, folder):
+    def already_enrolled(estate):
+        _, vms = estate.scale_set()
+        estate.enroll("prod/web", "--driver", "web")
+        return vms
+
+    files = {"web/agent.toml": page.file("agent.toml")}
+    config = config_in(enroll(page, folder, already_enrolled, files, last_paragraph)[1])
+    assert config["workload"]["driver"] == "web"
+    return config["tasks"]
+
+
+def web_tier(site, folder, tasks):
     site.resource_group = "prod"
-    machines = [site.build(hooks=("health", "ready"), **config) for _ in range(3)]
+    machines = [site.build(hooks=("health", "ready"), tasks=tasks) for _ in range(3)]
     for machine in machines:
         (folder / machine.name).write_text(str(machine.directory))
         machine.boot()
@@ -58,7 +71,8 @@ def test_the_guide(tmp_path, monkeypatch):
         Site(tmp_path / "site", control) as site,
     ):
         cli = Cli(control.url)
-        machines = web_tier(site, folder, tomllib.loads(page.file("agent.toml")))
+        save_context(page, tmp_path)
+        machines = web_tier(site, folder, enrolled_tasks(page, tmp_path / "azure"))
 
         def shown(words, **options):
             return cli.out(*words[1:], columns=100, **options)
@@ -76,6 +90,6 @@ def test_the_guide(tmp_path, monkeypatch):
         page.run("forewarn roll resume", ending)
         assert [each.boots for each in machines] == [2, 2, 2]
         page.run("forewarn report", shown)
-        saved = []
-        page.run("forewarn report", lambda words: saved.append(cli.out(*words[1:-2])) or "")
-        assert "3 of 3 VMs done" in saved[0]
+        monkeypatch.chdir(tmp_path)
+        page.run("forewarn report", lambda words: redirected(words, shown))
+        assert "3 of 3 VMs done" in (tmp_path / "CHG123.html").read_text()

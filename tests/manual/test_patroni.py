@@ -7,13 +7,15 @@ import pytest
 
 from benchmarks.watchers import fleet_behind_tls
 from benchmarks.workloads import rig, trials
+from benchmarks.workloads.clusters.patroni import PASSWORD
 from benchmarks.workloads.damage import subjects
 from benchmarks.workloads.damage.harm import Harm
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.fleet import ControlProcess
+from tests.rigs.guides import CONTROL_URL, enroll, lone_vms, save_context
 from tests.rigs.http.cli import Cli
-from tests.rigs.http.estate import config_in, running_estate
-from tests.rigs.manual import Page
+from tests.rigs.http.estate import config_in
+from tests.rigs.manual import Page, shell
 
 GUIDE = "docs/guides/patroni.md"
 
@@ -25,33 +27,34 @@ class AsInTheGuide(subjects.Patroni):
 
     def agent_config(self, host):
         super().agent_config(host)
-        return {"workload": {**self.enrolled, "password_file": self.directory / "password"}}
+        return {"workload": self.enrolled}
 
 
-def enroll(page, folder):
-    """Against the fake Azure. Gives the `[workload]` that reaches the VMs."""
-    (folder / "db").mkdir(parents=True)
-    (folder / "db/agent.toml").write_text(page.file("agent.toml"))
-    configs = []
+def type_password(page, password, folder):
+    """Gives the file that the page's command wrote, with `folder` in place of Patroni's."""
 
-    def forewarn(words):
-        with pytest.MonkeyPatch.context() as patch, running_estate(folder, patch) as estate:
-            patch.chdir(folder)
-            vms = [estate.arm.add_vm("prod", f"db-{number}") for number in range(3)]
-            output = estate.cli(*words[1:], columns=100).stdout
-            assert [(vm.tags["forewarn-group"], vm.restarts) for vm in vms] == [("db", 0)] * 3
-            configs.append(config_in(estate.packages[vms[0]]))
-            return output.replace(estate.cli.url, "https://forewarn-prod.azurewebsites.net")
+    def on_the_vm(line):
+        return shell(line.replace("/etc/patroni", str(folder)), input=f"{password}\n")
 
-    page.run("forewarn enroll", forewarn)
-    return configs[0]["workload"]
+    folder.mkdir(mode=0o755)
+    page.run_line("(umask", on_the_vm)
+    [written] = folder.iterdir()
+    assert written.stat().st_mode & 0o077 == 0
+    return written
+
+
+def enrolled_workload(page, folder):
+    files = {"db/agent.toml": page.file("agent.toml")}
+    vms, package = enroll(page, folder, lone_vms("db-0", "db-1", "db-2"), files)
+    assert {vm.tags["forewarn-group"] for vm in vms} == {"db"}
+    return config_in(package)["workload"]
 
 
 def as_on_a_vm(output, machine):
     places = {
         machine.config_file: "/etc/forewarn/agent.toml",
         machine.state_dir: "/var/lib/forewarn",
-        machine.config["control_url"]: "https://forewarn-prod.azurewebsites.net",
+        machine.config["control_url"]: CONTROL_URL,
     }
     for ours, theirs in places.items():
         output = output.replace(str(ours), theirs)
@@ -61,7 +64,11 @@ def as_on_a_vm(output, machine):
 @pytest.mark.system
 def test_the_guide(tmp_path):
     with Page(GUIDE) as page:
-        follow_on_the_vms(page, enroll(page, tmp_path / "azure"), tmp_path)
+        save_context(page, tmp_path)
+        password_file = type_password(page, PASSWORD, tmp_path / "patroni")
+        workload = enrolled_workload(page, tmp_path / "azure")
+        assert workload["password_file"] == f"/etc/patroni/{password_file.name}"
+        follow_on_the_vms(page, {**workload, "password_file": password_file}, tmp_path)
 
 
 def follow_on_the_vms(page, workload, tmp_path):

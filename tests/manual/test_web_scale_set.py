@@ -14,6 +14,7 @@ from forewarn_sim.azure.compute import Vm
 from forewarn_sim.azure.serving import Authority, LoopbackServer, Response
 from forewarn_sim.fleet import ControlProcess, Fleet
 from forewarn_sim.fleet.machine import merged
+from tests.rigs.guides import CONTROL_URL, last_paragraph, save_context
 from tests.rigs.http.cli import Cli
 from tests.rigs.http.estate import config_in, deployed_gallery
 from tests.rigs.http.fake_azure.arm import FakeArm
@@ -41,7 +42,7 @@ class Web:
 
     def forewarn(self, words):
         output = self.cli(*words[1:], columns=100, code=None).output
-        return output.replace(self.cli.url, "https://forewarn-prod.azurewebsites.net")
+        return output.replace(self.cli.url, CONTROL_URL)
 
     def probe(self, vm):
         with closing(HTTPConnection(self._address(vm), 8099, timeout=60)) as connection:
@@ -102,12 +103,13 @@ def test_the_guide(tmp_path, monkeypatch):
         deployed_gallery(arm, tls, control.url, tmp_path, monkeypatch),
         Fleet(tmp_path, control.url, rate_limit=False) as fleet,
     ):
+        save_context(page, tmp_path)
         web = Web(arm, fleet, control, app)
         plan = page.run("forewarn enroll", web.forewarn)
 
         def enroll(words):
             result = web.cli(*words[1:], columns=100)
-            return result.stderr + result.stdout.rpartition("\n\n")[2]
+            return result.stderr + last_paragraph(result.stdout)
 
         page.run("forewarn enroll", enroll)
         assert [vm.restarts for vm in web.vms] == [0, 0, 0]

@@ -37,7 +37,7 @@ class FakeAz:
         return (self.folder / "calls").read_text().splitlines()
 
     def load_tenant(self):
-        """What Microsoft Graph holds."""
+        """What Microsoft Graph and the key vaults have in them."""
         return json.loads((self.folder / "tenant.json").read_text())
 
     def save_tenant(self, state):

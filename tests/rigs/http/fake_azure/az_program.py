@@ -82,11 +82,30 @@ def rest(state, url, method, body, headers):
     return refuse("BadRequest", f"Unknown address {url}")
 
 
-def graph(given):
+def graph(state, given):
+    return rest(state, given.url, given.method, given.body, given.headers)
+
+
+def entra_group(state, given):
+    if given.group not in state.get("groups", {}):
+        sys.exit(f"ERROR: Group {given.group} is not found in Graph.")
+    return {"id": state["groups"][given.group], "displayName": given.group}
+
+
+def set_secret(state, given):
+    if given.vault_name not in state.get("vaults", {}):
+        sys.exit(f"ERROR: There is no vault {given.vault_name}.")
+    if not re.fullmatch(r"[0-9a-zA-Z-]{1,127}", given.name):
+        refuse("BadParameter", "The request URI contains an invalid name.")
+    value = state["vaults"][given.vault_name][given.name] = Path(given.file).read_text()
+    return {"name": given.name, "value": value}
+
+
+def in_tenant(command, given):
     file = HERE / "tenant.json"
     state = json.loads(file.read_text())
     try:
-        return rest(state, given.url, given.method, given.body, given.headers)
+        return command(state, given)
     finally:
         file.write_text(json.dumps(state))
 
@@ -102,8 +121,10 @@ def main():
         print(*sys.argv[1:], file=calls)
     parser = argparse.ArgumentParser()
     parser.add_argument("command", nargs="+")
-    parser.add_argument("--output", choices=["json"], required=True)
+    parser.add_argument("--output", choices=["json", "tsv", "none"], required=True)
     for option in ("--method", "--url", "--resource", "--subscription", "--tenant"):
+        parser.add_argument(option)
+    for option in ("--group", "--vault-name", "--name", "--file", "--query"):
         parser.add_argument(option)
     parser.add_argument("--body", type=json.loads)
     parser.add_argument("--headers", nargs="+", default=[])
@@ -116,10 +137,14 @@ def main():
         "account list": lambda: login["accounts"],
         "account show": lambda: {"id": SUBSCRIPTION},
         "cloud show": lambda: {"endpoints": {"microsoftGraphResourceId": GRAPH}},
-        "rest": lambda: graph(given),
+        "rest": lambda: in_tenant(graph, given),
+        "ad group show": lambda: in_tenant(entra_group, given),
+        "keyvault secret set": lambda: in_tenant(set_secret, given),
     }[" ".join(given.command)]()
-    if answer is not None:
-        print(json.dumps(answer))
+    if given.query:
+        answer = answer[given.query]
+    if answer is not None and given.output != "none":
+        print(answer if given.output == "tsv" else json.dumps(answer))
 
 
 if __name__ == "__main__":
