@@ -65,8 +65,11 @@ def install(unpacked: Path, config: Files, digest: bytes) -> None:
     paths += [PROGRAM, LAUNCHER, UNIT_FILE] if ours is None else []
     if theirs := [str(each) for each in paths if each.exists()]:
         raise fail(IN_THE_WAY, f"{', '.join(theirs)} did not come from `forewarn enroll`.")
-    if agent(unpacked / "lib", "--service", "await-task", str(WAIT_S)).returncode:
+    waited = agent(unpacked / "lib", "--service", "await-task", str(WAIT_S)).returncode
+    if waited == TASK_RUNNING:
         raise fail(TASK_RUNNING, "A task is still running, so nothing was changed.")
+    if waited:
+        raise fail(BAD_CONFIG, "The new agent could not run here, so nothing was changed.")
     begin_trial(unpacked, ours or [], config)
     trials = ("check", "--offline"), ("run", "--dry-run")
     if any(agent(unpacked / "lib", *words).returncode for words in trials):

@@ -57,6 +57,7 @@ def test_a_group_of_one_is_told_the_tag_to_set_and_the_agent_sees_it_set(in_a_cl
     assert "`forewarn-group` tag" in status
     found = findings(rig)["can_spare"]
     assert (found["ok"], "forewarn-group" in found["message"]) == (False, True)
+    assert "only just joined" in found["remedy"]
     rig.endpoint.vm = replace(rig.endpoint.vm, tags={"forewarn-group": "etcd"})
     eventually(lambda: rig.pictures[-1].vm.group_tag == "etcd", "the agent reports the tag")
 

@@ -15,6 +15,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from forewarn_agent.commands import service
 from forewarn_cli.bundle.sources import DEPENDENCIES
 from forewarn_cli.estate.config import AgentConfig
 from forewarn_cli.estate.edits import GROUP, OS_IMAGE, TERMINATE, added
@@ -55,7 +56,7 @@ class WindowsVm:
     """Runs the real installer. It reboots at its `steps_left`th write, deletion or program."""
 
     def __init__(self, folder, monkeypatch):
-        self.folder, self.scripts, self.steps_left, self.has_task = folder, [], math.inf, False
+        self.folder, self.scripts, self.steps_left, self.waited = folder, [], math.inf, 0
         self.program, self.config = folder / "programs/Forewarn", folder / "data/Forewarn"
         monkeypatch.setenv("PROGRAMFILES", str(self.program.parent))
         monkeypatch.setenv("PROGRAMDATA", str(self.config.parent))
@@ -115,7 +116,7 @@ class WindowsVm:
         if "status" in words:
             return SimpleNamespace(stdout='{"running": true}')
         if "await-task" in words:
-            return SimpleNamespace(returncode=self.has_task)
+            return SimpleNamespace(returncode=self.waited)
         return SimpleNamespace(returncode=(self.config / "agent.toml").read_text() == "bad")
 
 
@@ -139,11 +140,18 @@ def test_on_windows_the_folder_is_locked_before_any_config_is_written(tmp_path, 
 def test_nothing_is_changed_under_a_task_that_does_not_end(tmp_path, monkeypatch):
     vm = WindowsVm(tmp_path, monkeypatch)
     vm.run("install", "first")
-    installed, vm.has_task = vm.files(), True
+    installed, vm.waited = vm.files(), service.TASK_RUNNING
     assert (vm.run("install", "second"), vm.scripts, vm.files()) == (15, [], installed)
     # Taking that change back needs no wait, and restarts nothing.
     assert (vm.run("install", "first"), vm.scripts, vm.files()) == (0, [], installed)
     assert "task was still running" in explain_failure("Update FAILED exit status=15")
+
+
+def test_a_new_agent_that_crashes_is_not_taken_for_a_running_task(tmp_path, monkeypatch):
+    vm = WindowsVm(tmp_path, monkeypatch)
+    vm.run("install", "first")
+    installed, vm.waited = vm.files(), 1
+    assert (vm.run("install", "second"), vm.files()) == (12, installed)
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,10 @@ _NO_REMEDY: Final = (
     "Until can_spare says yes, this VM's events are not approved early. Azure still starts them "
     "when they are due."
 )
+_MAY_NOT_HAVE_HEARD: Final = (
+    "If other VMs have only just joined this VM's group, check again in a few minutes. The agent "
+    "learns of them at its next heartbeat."
+)
 
 
 def check_programs(config: Config, offline: bool) -> Iterator[Finding]:
@@ -146,7 +150,8 @@ def _try_can_spare(config: Config, status: Status | None) -> Finding:
     result = hooks_for(config).run(_order(config, Hook.CAN_SPARE, status, **told))
     if result.ok:
         return Finding(Hook.CAN_SPARE, True, "The service can spare this VM now.")
-    return Finding(Hook.CAN_SPARE, False, f"It says no: {sparing.why_not(result)}", _NO_REMEDY)
+    remedy = f"{_NO_REMEDY} {_MAY_NOT_HAVE_HEARD}" if question.group_size == 1 else _NO_REMEDY
+    return Finding(Hook.CAN_SPARE, False, f"It says no: {sparing.why_not(result)}", remedy)
 
 
 def _compare_with_group(found: survey.Found, status: Status | None) -> Finding:

@@ -21,6 +21,8 @@ UNIT: Final = "forewarn-agent.service"
 WAITING_UNIT: Final = "forewarn-agent-restart.service"
 LAUNCHER: Final = "/usr/bin/forewarn-agent"
 LOOK_EVERY_S: Final = 0.5
+# Not 1, so that packaging/enrolment.py can tell a running task from a step that failed.
+TASK_RUNNING: Final = 15
 
 
 def main(argv: Sequence[str]) -> int:
@@ -61,7 +63,7 @@ def _await_task(wait_s: float) -> int:
     deadline, state_dir = time.monotonic() + wait_s, _state_dir()
     while _is_at_work(state_dir):
         if time.monotonic() >= deadline:
-            return 1
+            return TASK_RUNNING
         time.sleep(LOOK_EVERY_S)
     return 0
 
