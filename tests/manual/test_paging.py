@@ -86,8 +86,10 @@ def test_the_guide(world, forewarn, tmp_path, monkeypatch):
         assert details["Step 1 command"].endswith(f"--context {saved['subscription']}")
         page.run(details["Step 1 command"], forewarn)
 
+        world.wait(120)
         vm.note(event, "drained")
         vm.drain(event)
+        world.wait(600)
         vm.recover()
         world.sweep()
         page.run("forewarn status", forewarn)
