@@ -85,7 +85,7 @@ def test_maintenance_that_gets_no_slot_is_withdrawn(rig, interrupt):
     rig.start_and_join()
     begin = rig.spawn("maintenance", "begin", "--wait", "1h" if interrupt else "0.5s")
     if interrupt:
-        assert begin.stdout.readline().startswith("Waiting: ")
+        assert begin.stdout.readline().startswith("Not draining yet.")
         begin.send_signal(interrupt)
     assert "withdrawn" in begin.communicate()[1]
     assert begin.returncode == 1

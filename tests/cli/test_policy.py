@@ -73,9 +73,9 @@ def test_plan_shows_the_difference_each_groups_values_and_idle_rules(cli, world,
         "Changes from version 1",
         "-max_unavailable = 3 +# Zürich's [bold]fleet[/] +[[groups]]",
         "max_unavailable 50% (was 3)",
-        "windows Sat 22:00-04:00 Europe/Zurich (was off)",
+        "windows Sat 22:00-04:00 Europe/Zurich (was none)",
         "prod/web 4 2 (was 3) web_0, web_1, web_2, web_3",
-        "max_unavailable none, with a pace of 20% (was 3) min_available 2 (was off)",
+        "max_unavailable none, with a pace of 20% (was 3) min_available 2 (was none)",
         "heartbeat_s automatic rejoin after_event",
         '[[groups]] 2, match = "prod/w*": earlier rules take all the groups that it matches now.',
         '[[groups]] 3, match = "sql-*": it matches no group.',
@@ -100,7 +100,7 @@ def test_a_rule_that_misses_its_group_is_refused_unless_it_is_meant(cli, world, 
 
     file.write_text(file.read_text().replace('"kafka"', '["prod/kafka", "sql-*"]'))
     plan = flat(cli.out("policy", "plan", file))
-    assert "max_unavailable_zones 1 (was off)" in plan
+    assert "max_unavailable_zones 1 (was none)" in plan
     assert "as version 2." in cli.out("policy", "apply", file)
     assert "max_unavailable_zones 1" in cli.out("status")
 

@@ -26,11 +26,13 @@ LOOK_EVERY_S: Final = 0.1
 AGENT_WAIT_S: Final = 10.0
 
 _PROGRESS: Final = {
-    Drain.NONE: "Waiting",
-    Drain.RUNNING: "Draining",
-    Drain.FAILED: "Waiting after a failed drain",
-    Drain.DONE: "Drained",
+    Drain.NONE: "Not draining yet.",
+    Drain.RUNNING: "Draining.",
+    Drain.FAILED: "The drain failed, and will be tried again.",
+    Drain.DONE: "Drained.",
 }
+# The control plane's reason while it waits for the drain. The agent has fresher news of that.
+_AWAITS_DRAIN: Final = "draining"
 _DRAIN_STATES: Final = {
     Drain.NONE: "not draining",
     Drain.RUNNING: "draining",
@@ -149,8 +151,8 @@ class _Progress:
         if own is None or own.granted:
             return True
         event = next(each for each in status.events if each.id == own.id)
-        why = status.control_plane.problem or event.message
-        news = f"{_PROGRESS[event.drain]}: {why}"
+        why = "" if event.reason == _AWAITS_DRAIN else event.message
+        news = f"{_PROGRESS[event.drain]} {status.control_plane.problem or why}".strip()
         if news != self._said:
             self._said = news
             say(news)

@@ -33,8 +33,9 @@ def _on_target(work: Work, group: str) -> Iterator[str]:
     for resource, config in work.configs.items():
         if not resource.version:
             yield (
-                f"Each VM needs a route out to {config.control_url}. A Flexible set, a private "
-                "subnet and a Standard load balancer give no route by default."
+                f"Each VM needs a route out to {config.control_url}. By default a VM has none if "
+                "it is in a private subnet, is in a Flexible scale set, or is behind a Standard "
+                "load balancer."
             )
         if config.keys.get("observe"):
             yield "An observing agent approves nothing, so each restart will wait until it is due."

@@ -76,7 +76,7 @@ class Enrolment:
         live = (w for w in plan.work if any(not c.keys.get("observe") for c in w.configs.values()))
         if work := next(live, None):
             first = (
-                "Add the new probe, as above. Then, to"
+                "Run the `az` commands above. Then, to"
                 if any(n.commands for n in plan.notes)
                 else "To"
             )

@@ -54,7 +54,7 @@ def _changes(plan: Plan, screen: Screen) -> Iterator[str]:
     yield from _edits([edit for work in plan.work for edit in work.edits], screen)
     yield from _edits([edit for work in plan.work for edit in work.detachments], screen)
     for each in plan.unused_versions:
-        yield f"delete the package {last_part(each)}, which nothing will use"
+        yield f"delete the old package {last_part(each)} from the gallery"
     for each in plan.unused_identities:
         yield f"delete the identity {last_part(each)}"
     yield from _edits([edit for work in plan.work for edit in work.last_edits], screen)

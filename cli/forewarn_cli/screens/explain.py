@@ -86,7 +86,7 @@ def _standing(event: EventView, vm: EventVm) -> str:
 
 def _write_blockers(screen: Screen, explanation: Explanation, event: EventView) -> None:
     if not explanation.blockers:
-        screen.heading("Nothing keeps it back")
+        screen.heading("Where it stands")
         screen.say(event.message, indent=INDENT)
         return
     screen.heading("What keeps it back")

@@ -90,7 +90,7 @@ def _alike(groups: Sequence[GroupPlan]) -> list[list[GroupPlan]]:
 
 def _write_groups(screen: Screen, groups: Sequence[GroupPlan]) -> None:
     rule = groups[0].rule
-    source = "[defaults]" if rule is None else f'match = "{rule}"'
+    source = "[defaults]" if rule is None else f"the rule for {rule}"
     screen.heading(f"{counted(len(groups), 'group')} under {source}")
     live, planned = _values(groups[0].live), _values(groups[0].planned)
     screen.table(
@@ -114,11 +114,13 @@ def _write_groups(screen: Screen, groups: Sequence[GroupPlan]) -> None:
 
 
 def _change(live: str, planned: str) -> Cell:
-    return planned if live == planned else styled(f"{planned or 'off'} (was {live or 'off'})", WARN)
+    if live == planned:
+        return planned
+    return styled(f"{planned or 'none'} (was {live or 'none'})", WARN)
 
 
 def _values(values: PolicyValues) -> dict[str, str]:
-    """By policy key. One that is off is empty."""
+    """By policy key. A key with no value is empty."""
     modes = set(values.approval.values())
     by_type = ", ".join(f"{kind} {mode}" for kind, mode in values.approval.items())
     return {

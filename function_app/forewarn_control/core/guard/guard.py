@@ -24,7 +24,7 @@ from forewarn_control.core.state.stages import needs_no_slot, standing_admission
 from forewarn_protocol.peers import Asked
 from forewarn_protocol.steps import Step
 
-FITS = Verdict(Reason.FITS, "The group has room, and no more urgent event waits.")
+FITS = Verdict(Reason.FITS, "The group's budget has room, and this event is next.")
 ALL_DRAINED = Verdict(Reason.ALL_DRAINED, "Every VM of the event has drained.")
 _SICK = Verdict(Reason.SICK, "The event's VMs were already sick, so a restart costs nothing.")
 _TERMINATE = Verdict(Reason.TERMINATE, "A Terminate needs no room in the budget.")
