@@ -14,8 +14,7 @@ CONTROL_URL = "https://forewarn-prod.azurewebsites.net"
 def save_context(page, folder):
     """In a folder of its own, so that no later command calls the page's made-up address."""
     cli, home = Cli(), {"XDG_CONFIG_HOME": str(folder / "contexts")}
-    for beginning in ("forewarn context add", "forewarn context use"):
-        page.run(beginning, lambda words: cli(*words[1:], **home).output)
+    page.run("forewarn context add", lambda words: cli(*words[1:], **home).output)
     [saved] = cli.json("context", "list", **home)
     assert (saved["url"], saved["current"]) == (CONTROL_URL, True)
 
