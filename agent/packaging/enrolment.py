@@ -69,7 +69,7 @@ def install(unpacked: Path, config: Files, digest: bytes) -> None:
     if waited == TASK_RUNNING:
         raise fail(TASK_RUNNING, "A task is still running, so nothing was changed.")
     if waited:
-        raise fail(BAD_CONFIG, "The new agent could not run here, so nothing was changed.")
+        raise fail(NO_SERVICE, "The new agent could not run here, so nothing was changed.")
     begin_trial(unpacked, ours or [], config)
     trials = ("check", "--offline"), ("run", "--dry-run")
     if any(agent(unpacked / "lib", *words).returncode for words in trials):

@@ -8,6 +8,7 @@ import pytest
 from rich.text import Text
 from typer.main import get_command
 
+from forewarn_agent.commands import cli as agent_cli
 from forewarn_cli.app import app
 from forewarn_cli.client.control import ControlClient
 from forewarn_cli.output import stdout
@@ -54,11 +55,40 @@ def test_each_commands_help_has_examples_that_parse(offline, path):
     )
 
 
-@pytest.mark.parametrize("page", ["reference/commands.md"])
-def test_the_manuals_commands_parse(page):
-    examples = examples_in((DOCS / page).read_text())
-    assert examples
-    assert all(map(parses, examples))
+def agent_options(parser, path=()):
+    yield path, set(parser._option_string_actions)
+    for action in parser._subparsers._group_actions if parser._subparsers else ():
+        for name, each in action.choices.items():
+            yield from agent_options(each, (*path, name))
+
+
+def options_of(command):
+    return {name for each in command.params for name in (*each.opts, *each.secondary_opts)}
+
+
+OPTIONS = {
+    **{("forewarn", *path[:1]): set() for path in COMMANDS},
+    **{("forewarn", *path): options_of(command) for path, command in COMMANDS.items()},
+    **dict(agent_options(agent_cli._parser(), ("forewarn-agent",))),
+}
+
+
+def is_real(command):
+    """Whether it starts with a command that exists, and has only that command's options."""
+    words = re.split(r" (?:[|>#]|&&|--) ", command)[0].split()
+    path = next((tuple(words[:n]) for n in (3, 2) if tuple(words[:n]) in OPTIONS), None)
+    if path is None or any(len(each) > len(path) and each[:-1] == path for each in OPTIONS):
+        return path is not None and len(words) == len(path)
+    return {word for word in words if word.startswith("--")} <= OPTIONS[path]
+
+
+def test_every_command_that_the_manual_names_exists_with_its_options():
+    pages = [DOCS.parent / "README.md", *DOCS.rglob("*.md")]
+    text = "".join(page.read_text() for page in pages).replace("\\\n", "")
+    named = re.findall(r"(?:`|^ *|^\$ |bin/)(forewarn(?:-agent)? [a-z][^`\n]*)", text, re.MULTILINE)
+    assert len(named) > 200
+    assert not any(map(is_real, ["forewarn roll stop", "forewarn-agent check --online"]))
+    assert [each for each in named if not is_real(each)] == []
 
 
 def test_the_reference_has_every_command_and_each_option_of_those_it_details():

@@ -193,7 +193,7 @@ def test_back_from_times_finds_the_place(page, dashboard, world):
     link.scroll_into_view_if_needed()
     top = page.evaluate("scrollY")
     link.click()
-    expect(region(page, "Story")).to_be_visible()
+    expect(region(page, "What happened")).to_be_visible()
     page.go_back()
     expect(link).to_be_focused()
     assert page.evaluate("scrollY") == top > 300

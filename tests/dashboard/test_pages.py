@@ -88,7 +88,7 @@ def test_links_lead_from_the_overview_to_a_timeline_and_an_events_story(page, da
 
     region(page, "Timeline").get_by_role("link", name="Reboot of web_2").click()
     expect(region(page, "What it waits for")).to_contain_text("web_1 is out (")
-    expect(region(page, "Story").locator("strong")).to_have_text(["Seen", "Waiting"])
+    expect(region(page, "What happened").locator("strong")).to_have_text(["Seen", "Waiting"])
     expect(page.locator(".heading")).to_contain_text(queued.key)
     page.go_back()
     expect(page.locator("h1")).to_have_text("prod/web")

@@ -159,7 +159,7 @@ def test_each_trouble_has_a_name_a_cause_a_remedy_and_a_link(page, dashboard, wo
     commands = [step.command for step in remedy.steps if step.command]
     expect(alert.locator("code.command")).to_have_text(commands)
     alert.get_by_role("link", name="Explain").click()
-    expect(region(page, "Story")).to_contain_text("hit_undrained")
+    expect(region(page, "What happened")).to_contain_text("hit_undrained")
 
 
 def test_a_story_has_each_vms_own_time_and_who_released_it(page, dashboard, world):
@@ -172,7 +172,7 @@ def test_a_story_has_each_vms_own_time_and_who_released_it(page, dashboard, worl
         world.now = world.now // 60 * 60 + second
         vm.note(event, "drained")
     visit(page, dashboard, "event", id=event.id)
-    steps = region(page, "Story").get_by_role("listitem")
+    steps = region(page, "What happened").get_by_role("listitem")
     times = [re.compile("12:00:10.*web_0"), re.compile("12:00:14.*web_1")]
     expect(steps.filter(has_text="Drained")).to_have_text(times)
     lifted = "lead lifted the hold on prod/*: Sale is over"
@@ -221,7 +221,7 @@ def test_back_keeps_the_place_the_focus_and_boxes_that_agree(page, dashboard, wo
     link.scroll_into_view_if_needed()
     top = page.evaluate("scrollY")
     link.click()
-    expect(region(page, "Story")).to_be_visible()
+    expect(region(page, "What happened")).to_be_visible()
     page.go_back()
     expect(link).to_be_focused()
     assert page.evaluate("scrollY") == top > 300

@@ -151,7 +151,7 @@ def test_a_new_agent_that_crashes_is_not_taken_for_a_running_task(tmp_path, monk
     vm = WindowsVm(tmp_path, monkeypatch)
     vm.run("install", "first")
     installed, vm.waited = vm.files(), 1
-    assert (vm.run("install", "second"), vm.files()) == (12, installed)
+    assert (vm.run("install", "second"), vm.files()) == (13, installed)
 
 
 @pytest.mark.parametrize(

@@ -170,7 +170,7 @@ def test_a_role_that_never_arrives_is_given_up_on(desk, monkeypatch):
         (UPLOAD, "Ip Forbidden", "private endpoints"),
         ("policy", "Killed", "AppExceptions"),
         (REFRESH, "Bad Request", "Pull reference values"),
-        ("context", "Error: permission denied", "export line"),
+        ("context", "Error: permission denied", "`export` line"),
     ],
 )
 def test_a_failure_stops_it_with_the_remedy_and_a_repeat_finishes(desk, command, error, remedy):

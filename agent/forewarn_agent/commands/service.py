@@ -21,7 +21,7 @@ UNIT: Final = "forewarn-agent.service"
 WAITING_UNIT: Final = "forewarn-agent-restart.service"
 LAUNCHER: Final = "/usr/bin/forewarn-agent"
 LOOK_EVERY_S: Final = 0.5
-# Not 1, so that packaging/enrolment.py can tell a running task from a step that failed.
+# Not 1, so that the installers can tell a running task from a step that failed.
 TASK_RUNNING: Final = 15
 
 

@@ -100,7 +100,8 @@ function Get-ReasonToKeep {
     Invoke-NewAgent run --dry-run | Out-Host
     if ($LASTEXITCODE) { return 'The new version could not start. Fix its config' }
     Invoke-NewAgent --service await-task $TaskWaitSeconds | Out-Host
-    if ($LASTEXITCODE) { return 'A task is still running. Let it end' }
+    if ($LASTEXITCODE -eq 15) { return 'A task is still running. Let it end' }
+    if ($LASTEXITCODE) { return 'The new version failed, as shown above. Mend the cause' }
 }
 
 function Test-Running {

@@ -19,8 +19,8 @@ from forewarn_protocol.sync import Drain
 def _why_not_approvable(draft: Draft, tracked: TrackedEvent, *, force: bool) -> str | None:
     if force and tracked.event.is_maintenance:
         return (
-            "--force does not apply to your own work. To end the work, run `forewarn-agent "
-            "maintenance end`."
+            "--force does not apply to your own work. To end the work, run `forewarn undrain`, "
+            "`forewarn roll cancel` or `forewarn-agent maintenance end`, according to how it began."
         )
     verdict = needs_no_slot(draft, tracked)
     if verdict is None or (force and _is_pending_ride_out(draft, tracked)):

@@ -35,8 +35,8 @@ def shutdown_troubles(draft: Draft, budget: Budget) -> Iterator[Trouble]:
     is_open = KIND in draft.before.alerts
     if vms and (breach := breach_by(draft, budget, noted.vm_ids if is_open else sure)):
         why = Why(
-            f"{breach} Forewarn cannot delay a shutdown that has no event, such as a typed "
-            "`reboot`."
+            f"{breach} A shutdown that has no event, such as a typed `reboot`, does not wait for "
+            "a slot."
         )
         clears_at = noted.until and noted.until + draft.rules.timings.incident_s
         yield Trouble(KIND, [each.name for each in vms], why, clears_at=clears_at)

@@ -124,7 +124,7 @@ function storyPanel({ steps, vms, firstSeen }) {
       ),
     );
   return panel(
-    { title: "Story" },
+    { title: "What happened" },
     steps.length
       ? paged("steps", steps, STEPS_PER_PAGE, (shown) => h("ol.story", shown.map(item)))
       : empty("No step has been recorded yet."),

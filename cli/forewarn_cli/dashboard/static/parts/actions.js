@@ -40,7 +40,7 @@ export function holdButton(group = "") {
     body: () => [
       h(
         "p",
-        "Platform events wait while the hold is on, but Azure still starts each at its NotBefore. ",
+        "Platform events wait while the hold is on, but Azure still starts each when it is due. ",
         "If that would break a limit, the hold gives way: VMs take their turns early, and an alert opens.",
       ),
       field(
