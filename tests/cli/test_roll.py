@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from forewarn_cli.rolls.stopping import Stop
+from forewarn_cli.screens.words import utc
 from tests.rigs.http.cli import HOSTILE, flat
 from tests.rigs.plane.rolls import Rolling
 
@@ -100,6 +101,18 @@ def test_resume_names_the_vms_whose_command_nobody_saw_end(cli, world, monkeypat
     roll.step(30)
     shown = flat(cli.out("roll", "resume", "prod/web", "--", "true", "{vm}"))
     assert "The last command for web_0 was cut short" in shown
+
+
+def test_resume_shows_a_finished_vm_at_the_time_that_it_finished(cli, world, monkeypatch):
+    roll = Rolling(world, 3)
+    monkeypatch.setattr(Stop, "sleep", lambda *_: roll.step())
+    roll.failing = {"web_1"}
+    roll.start()
+    [first] = (turn for turn in roll.finish().turns if turn.vm == "web_0")
+    roll.failing.clear()
+    roll.step(3600)
+    shown = cli.out("roll", "resume", "prod/web")
+    assert f"{utc(first.since, '%H:%M:%S')} [1/3] web_0 done" in shown
 
 
 def test_a_second_person_is_told_of_a_drain_and_undrain_says_who_is_left(cli, world, monkeypatch):

@@ -132,7 +132,9 @@ class _Watch:
         note = "" if turn.state == TurnState.CALLED else turn.note
         if self._shown.get(turn.vm_id) != (news := f"{state.plain} {note}"):
             self._shown[turn.vm_id] = news
-            progress = f"{utc(time.time(), '%H:%M:%S')} [{roll.done}/{roll.total}]"
+            # After a resume, a turn that ended long ago must not look as if it had just run again.
+            at = turn.since if turn.state == TurnState.DONE else time.time()
+            progress = f"{utc(at, '%H:%M:%S')} [{roll.done}/{roll.total}]"
             screen.say(styled(progress, FAINT), turn.vm, state, note)
 
     def _note(self, text: str) -> None:
