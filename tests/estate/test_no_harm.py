@@ -164,10 +164,10 @@ def test_a_glob_has_one_plan_and_a_result_for_each_target(estate):
     result = estate.enroll("PROD/*", "--observe", code=1)
     assert result.stdout.count("Changes") == 1
     assert sorted(line.split(".")[0] for line in result.stdout.splitlines()[-4:]) == [
-        "prod/api is enrolled, and its agent is reporting from 1 VM",
+        "prod/api is enrolled, and its agent is reporting",
         "prod/broken is not done",
         "prod/busy is not done",
-        "prod/web is enrolled, and its agent is reporting from 1 VM",
+        "prod/web is enrolled, and its agent is reporting",
     ]
     assert "prod/broken and prod/busy (2 of 4 targets)" in result.stderr
     assert len(estate.members) == 2

@@ -69,7 +69,7 @@ def test_instances_that_cannot_safely_take_the_model_are_left_by_name(estate):
         # The team's own `az vmss update-instances`.
         estate.arm.writes._upgrade(vm)
         vm.restarts = 0
-    assert "is reporting from 4 VMs" in estate.enroll().stdout
+    assert "the agents on 4 VMs are reporting" in estate.enroll().stdout
 
 
 def test_a_vm_whose_last_change_failed_is_left_unless_only_an_extension_did(estate):

@@ -62,6 +62,7 @@ class Ledger:
             self.vm.config_file: "/etc/forewarn/agent.toml",
             self.vm.state_dir: "/var/lib/forewarn",
             self.vm.config["control_url"]: guides.CONTROL_URL,
+            self.vm.config["audience"]: guides.AUDIENCE,
             self.folder: "/usr/local/bin",
         }
         output = done.stdout + done.stderr

@@ -12,7 +12,7 @@ from benchmarks.workloads.damage import subjects
 from benchmarks.workloads.damage.harm import Harm
 from forewarn_sim.azure.compute import Vm
 from forewarn_sim.fleet import ControlProcess
-from tests.rigs.guides import CONTROL_URL, enroll, lone_vms, save_context
+from tests.rigs.guides import AUDIENCE, CONTROL_URL, enroll, lone_vms, save_context
 from tests.rigs.http.cli import Cli
 from tests.rigs.http.estate import config_in
 from tests.rigs.manual import Page, shell
@@ -55,6 +55,7 @@ def as_on_a_vm(output, machine):
         machine.config_file: "/etc/forewarn/agent.toml",
         machine.state_dir: "/var/lib/forewarn",
         machine.config["control_url"]: CONTROL_URL,
+        machine.config["audience"]: AUDIENCE,
     }
     for ours, theirs in places.items():
         output = output.replace(str(ours), theirs)

@@ -9,6 +9,7 @@ from tests.rigs.http.cli import Cli
 from tests.rigs.http.estate import running_estate
 
 CONTROL_URL = "https://forewarn-prod.azurewebsites.net"
+AUDIENCE = "api://9b2f6c1e-7d4a-4c3b-8e5f-0a1b2c3d4e5f"
 
 
 def save_context(page, folder):
@@ -16,7 +17,7 @@ def save_context(page, folder):
     cli, home = Cli(), {"XDG_CONFIG_HOME": str(folder / "contexts")}
     page.run("forewarn context add", lambda words: cli(*words[1:], **home).output)
     [saved] = cli.json("context", "list", **home)
-    assert (saved["url"], saved["current"]) == (CONTROL_URL, True)
+    assert (saved["url"], saved["audience"], saved["current"]) == (CONTROL_URL, AUDIENCE, True)
 
 
 def enroll(page, folder, add_vms, files, shown=lambda output: output):

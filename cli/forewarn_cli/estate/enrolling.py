@@ -103,8 +103,9 @@ def _agreed(plan: Plan, *, only_plan: bool, yes: bool) -> bool:
 
 
 def _enrolled(work: Work) -> str:
-    reporting = counted(len(work.awaited), "VM")
-    return f"{work.target.name} is enrolled, and its agent is reporting from {reporting}."
+    count = len(work.awaited)
+    agents = "its agent is" if count == 1 else f"the agents on {counted(count, 'VM')} are"
+    return f"{work.target.name} is enrolled, and {agents} reporting."
 
 
 def _conclude(plan: Plan, failures: Failures, success: Callable[[Work], str]) -> None:

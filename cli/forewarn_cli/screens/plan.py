@@ -21,7 +21,7 @@ _DIFF_HEADER_LINES: Final = 2
 
 
 def write_plan(screen: Screen, plan: Plan) -> None:
-    live = f"version {plan.base_version}" if plan.base_version else "the defaults"
+    live = f"version {plan.base_version}" if plan.base_version else "an empty policy"
     screen.heading(f"Changes from {live}" if plan.diff else f"No change from {live}.")
     for line in plan.diff[_DIFF_HEADER_LINES:]:
         screen.lines.append(Text(inert(" " * INDENT + line), _DIFF_STYLES.get(line[:1], "")))
