@@ -224,6 +224,16 @@ class TestSickVms:
         assert b.report(second, sick=True).admission is None
         assert a.drain(first).approval
 
+    def test_wait_for_a_peer_that_drained_with_no_slot_and_has_booted(self):
+        world = World()
+        a, b, _ = world.scale_set(3)
+        a.sync(healthy=False)
+        b.report(world.event("Reboot", b, status="Started", due_in=None), Phase.DRAINED)
+        restart = world.event("Reboot", a, source="User")
+        assert a.report(restart, sick=True).admission is None
+        b.recover()
+        assert a.report(restart).admission
+
     def test_get_no_such_pass_for_a_platform_event(self):
         world, a, _ = self.sick_pair()
         assert a.report(world.event("Reboot", a), sick=True).reason == "budget_full"

@@ -98,6 +98,18 @@ def test_undrain_returns_a_failed_vm_and_the_roll_goes_on_without_it():
     assert (view.done, view.failed, roll.ran, roll.out) == (4, 1, names(roll.vms), [])
 
 
+def test_undrain_resolves_the_alert_only_when_the_vm_has_heard():
+    roll = rolling()
+    roll.failing = {"web_0"}
+    roll.start()
+    roll.finish()
+    roll.cancel()
+    roll.undrain(roll.vms[0])
+    assert "has not heard" in roll.world.alerts()["stays_out"].facts.cause
+    roll.step(10)
+    assert (roll.out, roll.world.alerts()) == ([], {})
+
+
 def test_after_cancel_only_the_failed_vm_stays_out_and_the_next_roll_takes_it_first():
     roll = rolling(10)
     roll.failing = {"web_2"}

@@ -80,6 +80,8 @@ def why_out(draft: Draft, member: Member) -> Why:
         return Why(
             f"The {check} hook fails on {name}.", Situation.UNWELL, member.failing_check, name
         )
+    if _has_not_heard_of_undrain(draft, member):
+        return Why(f"{name} may return to service, but its agent has not heard that yet.", vm=name)
     if any(each.event.is_maintenance for each in picture.events):
         cause = (
             f"`forewarn-agent maintenance begin` was run on {name}, but `maintenance end` was not."
@@ -87,6 +89,11 @@ def why_out(draft: Draft, member: Member) -> Why:
         return Why(cause, Situation.IN_MAINTENANCE, vm=name)
     state = "shutting down" if picture.shutting_down else picture.phase
     return Why(f"{name} is {state}, and has not come back to service.", vm=name)
+
+
+def _has_not_heard_of_undrain(draft: Draft, member: Member) -> bool:
+    is_drained_to_order = any(each.event.is_ordered for each in member.picture.events)
+    return is_drained_to_order and not draft.active_ticket_of(member.vm_id)
 
 
 def _why_silent(member: Member) -> Why:
@@ -121,6 +128,10 @@ def _staying_out(draft: Draft, budget: Budget, member: Member) -> AlertKind | No
     vm_id, stays_out_s = member.vm_id, draft.rules.timings.stays_out_s
     if member.picture.phase in RECOVERING and draft.now - member.phase_since >= stays_out_s:
         return AlertKind.RECOVERY_STUCK
+    # `undrain` does not resolve the alert by itself, since the VM may never hear of it.
+    known = draft.before.alerts.get(AlertKind.STAYS_OUT)
+    if known and member.name in known.vms and _has_not_heard_of_undrain(draft, member):
+        return AlertKind.STAYS_OUT
     if vm_id not in budget.unavailable or not stays_out(budget, vm_id):
         return None
     # A VM that a person keeps out, and an approved event that overruns, have alerts of their own.

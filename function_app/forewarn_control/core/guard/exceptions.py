@@ -15,7 +15,7 @@ from forewarn_control.core.state.durations import lead_needed_s
 from forewarn_control.core.state.rows import TrackedEvent
 from forewarn_control.core.state.stages import standing_admission
 from forewarn_protocol.events import EventSource, EventType, Handling
-from forewarn_protocol.sync import Drain
+from forewarn_protocol.sync import Drain, Phase
 
 
 def is_free_delete(draft: Draft, tracked: TrackedEvent) -> bool:
@@ -47,6 +47,10 @@ def _is_a_peer_in_its_turn(budget: Budget, tracked: TrackedEvent) -> bool:
     def is_peer(vm_id: str) -> bool:
         return vm_id in budget.vms and vm_id not in own
 
+    # A peer that drained at its last moment has no slot, and its boot clears its report of the
+    # drain. Its turn still lasts until its event is over.
+    if any(is_peer(vm) and budget.vms[vm].picture.phase == Phase.DRAINED for vm in budget.struck):
+        return True
     return any(
         # After a power loss, no VM is ready until several are back. So a sick VM whose event is
         # over keeps its slot, but does not block the next restart.
