@@ -98,6 +98,15 @@ def test_undrain_returns_a_failed_vm_and_the_roll_goes_on_without_it():
     assert (view.done, view.failed, roll.ran, roll.out) == (4, 1, names(roll.vms), [])
 
 
+def test_a_failed_vm_keeps_its_slot_though_its_drain_keeps_failing():
+    roll = rolling()
+    roll.failing = {"web_0"}
+    roll.start()
+    roll.finish()
+    [report] = roll.vms[0].picture.events
+    assert roll.vms[0].fail(report.event, 3).admission == report.admission
+
+
 def test_undrain_resolves_the_alert_only_when_the_vm_has_heard():
     roll = rolling()
     roll.failing = {"web_0"}

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Final
 
 from forewarn_contract.reasons import Reason, Verdict
-from forewarn_contract.rolls import AT_WORK
+from forewarn_contract.rolls import AT_WORK, TurnState
 from forewarn_contract.stages import Stage
 from forewarn_contract.wording import listed
 from forewarn_control.core.guard.exceptions import needs_head_start
@@ -98,6 +98,9 @@ def _cause_to_give_back(
     is_in_mid_work = ticket is not None and ticket.state in AT_WORK
     if tracked.approval or is_near or is_in_mid_work or needs_head_start(draft, tracked):
         return None
+    # Giving the slot back would return the VM to service, which is wrong if its work failed.
+    if ticket and ticket.kept_out and ticket.state is TurnState.FAILED:
+        return None
     if failing := [
         each.member.name
         for each in draft.reporters_of(tracked).values()
@@ -108,7 +111,7 @@ def _cause_to_give_back(
         message = f"The drain failed {FAILURES_BEFORE_GIVING_BACK} times on {listed(failing)}."
         return Verdict(Reason.DRAINS_FAILED, message)
     blocked_s = draft.now - (admission.blocked_since or draft.now)
-    # Giving the slot back would return the VM to service, which is wrong if its work failed.
+    # The same holds while such a VM waits for its next attempt.
     is_kept_out = ticket is not None and ticket.kept_out
     return blocker if blocked_s >= timings.blocked_drain_s and not is_kept_out else None
 
