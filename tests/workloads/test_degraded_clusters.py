@@ -111,8 +111,15 @@ def test_patroni_waits_for_the_etcd_on_its_vms():
         now.goes_ahead(other)
 
 
+class AlwaysHealthy(subjects.Patroni):
+    """Otherwise a VM that is cut off soon fails `health`, and the budget may refuse first."""
+
+    def agent_config(self, host):
+        return {**super().agent_config(host), "hooks": {"health": ["true"]}}
+
+
 def test_patroni_waits_for_a_peer_that_only_the_control_plane_reaches():
-    with scene(subjects.Patroni) as now:
+    with scene(AlwaysHealthy) as now:
         _, one, other = roles(now.cluster)
         now.cluster.network.cut(other)
         now.waits_for_the_mend(one, f"{other.name} is down or cut off")
