@@ -8,6 +8,7 @@ their last moment in `budget.py`.
 """
 
 import math
+from collections.abc import Iterator
 
 from forewarn_control.core.guard.budget import Budget
 from forewarn_control.core.state.draft import Draft
@@ -42,27 +43,28 @@ def is_sick_restart(budget: Budget, tracked: TrackedEvent) -> bool:
 
 
 def _is_a_peer_in_its_turn(budget: Budget, tracked: TrackedEvent) -> bool:
-    draft, own = budget.draft, budget.draft.reporter_ids(tracked)
+    own = budget.draft.reporter_ids(tracked)
+    return any(vm not in own for vm in _in_other_turns(budget, tracked))
 
-    def is_peer(vm_id: str) -> bool:
-        return vm_id in budget.vms and vm_id not in own
 
-    # A peer that drained at its last moment has no slot, and its boot clears its report of the
+def _in_other_turns(budget: Budget, tracked: TrackedEvent) -> Iterator[str]:
+    """The `vm_id`s of VMs that are in the middle of an event, perhaps with repeats."""
+    draft, vms = budget.draft, budget.vms
+    # A VM that drained at its last moment has no slot, and its boot clears its report of the
     # drain. Its turn still lasts until its event is over.
-    if any(is_peer(vm) and budget.vms[vm].picture.phase == Phase.DRAINED for vm in budget.struck):
-        return True
-    return any(
+    yield from (vm for vm in budget.struck if vm in vms and vms[vm].picture.phase == Phase.DRAINED)
+    for key in budget.under_way:
+        if key == tracked.key:
+            continue
+        other = draft.events[key]
+        reporters = draft.reporters_of(other).values()
         # After a power loss, no VM is ready until several are back. So a sick VM whose event is
         # over keeps its slot, but does not block the next restart.
-        any(is_peer(vm) and (reporters or not budget.is_sick(vm)) for vm in other.holders)
-        or any(
-            each.report.drain != Drain.NONE and is_peer(each.member.vm_id)
-            for each in reporters.values()
+        yield from (
+            vm for vm in other.holders if vm in vms and (reporters or not budget.is_sick(vm))
         )
-        for other in map(draft.events.__getitem__, budget.under_way)
-        if other.key != tracked.key
-        for reporters in [draft.reporters_of(other)]
-    )
+        draining = (each.member.vm_id for each in reporters if each.report.drain != Drain.NONE)
+        yield from (vm for vm in draining if vm in vms)
 
 
 def head_start_at(draft: Draft, tracked: TrackedEvent) -> float:

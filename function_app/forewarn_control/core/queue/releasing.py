@@ -95,11 +95,12 @@ def _cause_to_give_back(
 ) -> Verdict | None:
     timings, ticket = draft.rules.timings, draft.ticket_of(tracked)
     is_near = tracked.event.last_moment(timings.give_back_margin_s) <= draft.now
-    is_in_mid_work = ticket is not None and ticket.state in AT_WORK
-    if tracked.approval or is_near or is_in_mid_work or needs_head_start(draft, tracked):
+    state, is_kept_out = (ticket.state, ticket.kept_out) if ticket else (None, False)
+    if tracked.approval or is_near or state in AT_WORK or needs_head_start(draft, tracked):
         return None
-    # Giving the slot back would return the VM to service, which is wrong if its work failed.
-    if ticket and ticket.kept_out and ticket.state is TurnState.FAILED:
+    # Giving the slot back would return the VM to service, which is wrong if its work failed. Only
+    # a retry whose drain keeps failing gives it back, since that is what ends the retry.
+    if is_kept_out and state is TurnState.FAILED:
         return None
     if failing := [
         each.member.name
@@ -111,8 +112,6 @@ def _cause_to_give_back(
         message = f"The drain failed {FAILURES_BEFORE_GIVING_BACK} times on {listed(failing)}."
         return Verdict(Reason.DRAINS_FAILED, message)
     blocked_s = draft.now - (admission.blocked_since or draft.now)
-    # The same holds while such a VM waits for its next attempt.
-    is_kept_out = ticket is not None and ticket.kept_out
     return blocker if blocked_s >= timings.blocked_drain_s and not is_kept_out else None
 
 
